@@ -1,0 +1,145 @@
+"""The ways in which a data set with a training and a test part lies on disk."""
+
+import gzip
+import math
+import struct
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from perdure.errors import PerdureError
+from perdure.inputs.arrays import check_finite, check_labels, check_numeric, find_array
+from perdure.inputs.folders import labelled_pictures, subfolders
+from perdure.inputs.labels import label_text
+from perdure.inputs.notices import Notices
+
+
+@dataclass(frozen=True)
+class Part:
+    """The training or the test examples, as they are stored.
+
+    Attributes:
+        examples: picture files, features [rows, width], or pixels [rows, height, width(, 3)].
+        labels: numbers or text [rows].
+    """
+
+    examples: list[Path] | np.ndarray
+    labels: np.ndarray
+
+
+def read_npz(path: Path) -> tuple[Part, Part]:
+    return _npz_part(path, "train"), _npz_part(path, "test")
+
+
+def _npz_part(path: Path, split: str) -> Part:
+    x, y = find_array(path, f"x_{split}"), find_array(path, f"y_{split}")
+    check_numeric(x)
+    check_labels(y, x)
+    if not 2 <= len(x.shape) <= 4:
+        raise PerdureError(
+            f"{x.name!r} in {path} has the shape {x.shape}. Give features as [rows, features], or "
+            "pictures as [rows, height, width] or [rows, height, width, channels]."
+        )
+    examples, labels = x.read(), y.read().reshape(-1)
+    check_finite(examples.reshape(len(x), -1), f"In {path}, {x.name}")
+    distinct, first_rows, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    names = [
+        label_text(label, f"In {path}, {y.name}[{row}]")
+        for label, row in zip(distinct, first_rows, strict=True)
+    ]
+    return Part(examples, labels if labels.dtype.kind in "biuf" else np.array(names)[inverse])
+
+
+def read_folder(folder: Path) -> tuple[Part, Part]:
+    """Read whichever layout is in `folder`, or in the subfolder that its archive unpacks to."""
+    for root in (folder, *(folder / n for n in ("raw", "cifar-100-binary", "CUB_200_2011"))):
+        if any(root.glob("*idx[13][-.]ubyte*")):
+            return _idx_part(root, "train"), _idx_part(root, "t10k")
+        if (root / "train.bin").is_file():
+            return _cifar_part(root / "train.bin"), _cifar_part(root / "test.bin")
+        if (root / "train_test_split.txt").is_file():
+            return _read_cub(root)
+    splits = {entry.name.lower(): entry for entry in subfolders(folder)}
+    if {"train", "test"} <= splits.keys():
+        return _folder_part(splits["train"]), _folder_part(splits["test"])
+    if "cifar-100-python" in (folder.name, *splits):
+        raise PerdureError(
+            f"{folder} holds CIFAR-100's Python version, which only pickle can read. "
+            "Use its binary version, or --data cifar100 to download that."
+        )
+    raise PerdureError(
+        f"{folder} holds no data set. It should hold train/ and test/ with a folder for each "
+        "class, the four IDX files of MNIST, CIFAR-100's binary version, or CUB_200_2011."
+    )
+
+
+def _idx_part(folder: Path, split: str) -> Part:
+    pixels, labels = (
+        _read_idx(folder, f"{split}-images", 3),
+        _read_idx(folder, f"{split}-labels", 1),
+    )
+    if len(pixels) != len(labels):
+        raise PerdureError(
+            f"The {split} files in {folder} hold {len(pixels):,} pictures "
+            f"but {len(labels):,} labels."
+        )
+    return Part(pixels, labels)
+
+
+def _read_idx(folder: Path, name: str, axes: int) -> np.ndarray:
+    found = (folder.glob(f"{name}[-.]idx{axes}-ubyte{suffix}") for suffix in ("", ".gz"))
+    path = next((path for paths in found for path in paths if path.is_file()), None)
+    if path is None:
+        raise PerdureError(f"{folder} lacks {name}-idx{axes}-ubyte, with or without .gz.")
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if path.suffix == ".gz" else content
+        magic, *shape = struct.unpack_from(f">{1 + axes}I", content)
+    except (gzip.BadGzipFile, EOFError, zlib.error, struct.error) as error:
+        raise PerdureError(f"{path} is damaged: {error}.") from error
+    values = np.frombuffer(content, np.uint8, offset=4 * (1 + axes))
+    if magic != 0x800 + axes or values.size != math.prod(shape) or not values.size:
+        raise PerdureError(f"{path} is cut short, or is not an IDX file of bytes.")
+    return values.reshape(shape)
+
+
+def _cifar_part(path: Path) -> Part:
+    record = 2 + 3 * 32 * 32  # The coarse label, the fine label, then one plane for each colour.
+    if not path.is_file() or not path.stat().st_size or path.stat().st_size % record:
+        raise PerdureError(f"{path} is missing, cut short, or not CIFAR-100's binary version.")
+    records = np.fromfile(path, np.uint8).reshape(-1, record)
+    return Part(records[:, 2:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 1])
+
+
+def _read_cub(folder: Path) -> tuple[Part, Part]:
+    def by_image_id(name: str) -> dict[str, str]:
+        lines = (folder / name).read_text(encoding="utf-8").splitlines()
+        return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())
+
+    try:
+        files, classes = by_image_id("images.txt"), by_image_id("image_class_labels.txt")
+        for_training = by_image_id("train_test_split.txt")
+        train, test = ([i for i in files if for_training[i] == flag] for flag in "10")
+        train_part, test_part = (
+            Part(
+                [folder / "images" / files[i] for i in ids],
+                np.array([classes[i] for i in ids], int),
+            )
+            for ids in (train, test)
+        )
+    except (FileNotFoundError, KeyError, ValueError) as error:
+        raise PerdureError(
+            f"The lists of CUB_200_2011 in {folder} are damaged: {error}."
+        ) from error
+    return train_part, test_part
+
+
+def _folder_part(folder: Path) -> Part:
+    notices = Notices()
+    found = list(labelled_pictures(folder, notices))
+    if not found:
+        raise PerdureError(f"{folder} has no pictures in class folders. {notices}".strip())
+    notices.warn()
+    return Part([path for path, _ in found], np.array([label for _, label in found]))

@@ -1,0 +1,180 @@
+"""From a name or a path to a data set in memory."""
+
+import difflib
+from pathlib import Path
+
+import numpy as np
+
+from perdure.bench import catalogue
+from perdure.bench.dataset import Dataset
+from perdure.bench.layouts import Part, read_folder, read_npz
+from perdure.errors import PerdureError
+from perdure.inputs.devices import resolve_device
+from perdure.inputs.labels import label_text
+from perdure.inputs.limits import MAX_FEATURES, check_classes, check_features, check_image_size
+from perdure.inputs.notices import Notices, listed
+from perdure.inputs.pictures import UnreadablePicture, read_pixels
+from perdure.progress import Progress, silent
+
+NAMES = ("digits", *catalogue.DOWNLOADS)
+
+
+def load_dataset(
+    data: str | Path,
+    encoder: str | None = None,
+    image_size: int | None = None,
+    device: str = "cpu",
+    progress: Progress = silent,
+) -> Dataset:
+    """Load a data set as pixels, or as the features that a frozen encoder gives.
+
+    Args:
+        data: one of `NAMES`, a folder, or an `.npz` with x_train, y_train, x_test and y_test.
+            A name wins over a folder of that name, which `./mnist` or a `Path` reaches.
+        encoder: an image model such as `timm/resnet18.a1_in1k`, or None for pixels.
+        image_size: the side of the square that pictures are resized to.
+        device: where the encoder runs.
+        progress: told about downloading, reading and encoding.
+    """
+    check_image_size(image_size)
+    device = resolve_device(device)
+    name, parts = _read(data, progress)
+    if encoder is not None or image_size is not None:
+        _require_pictures(parts[0], name)
+    if encoder is None:
+        train, test = (_as_pixels(part, image_size, name, progress) for part in parts)
+    else:
+        train, test = _encoded(parts, encoder, image_size, device, progress)
+    return _assemble(name, np.asarray(train.examples), train.labels, test)
+
+
+def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]:
+    if data == "digits":
+        return "digits", _digits()
+    if isinstance(data, str) and data in catalogue.DOWNLOADS:
+        return data, read_folder(catalogue.fetch(data, progress))
+    path = Path(data).expanduser()
+    if path.is_dir():
+        return path.resolve().name, read_folder(path)
+    if path.is_file() and path.suffix.lower() == ".npz":
+        return path.stem, read_npz(path)
+    beside = [str(entry) for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    nearest = difflib.get_close_matches(str(path), [*NAMES, *beside], n=1)
+    problem = "is not a data set" if path.exists() else "is neither a known name nor a path"
+    hint = f" Did you mean {nearest[0]!r}?" if nearest and not path.exists() else ""
+    raise PerdureError(
+        f"{str(data)!r} {problem}.{hint} Choose from: {', '.join(NAMES)}, a folder of IDX files, "
+        "a folder with train/ and test/, or an .npz with x_train, y_train, x_test and y_test."
+    )
+
+
+def _digits() -> tuple[Part, Part]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels, labels = digits.images / 16, digits.target
+    # Every fifth example of each class is held out, so no library's generator decides the split.
+    held_out = np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        held_out[np.flatnonzero(labels == label)[4::5]] = True
+    return Part(pixels[~held_out], labels[~held_out]), Part(pixels[held_out], labels[held_out])
+
+
+def _require_pictures(part: Part, name: str) -> None:
+    if isinstance(part.examples, np.ndarray) and part.examples.ndim == 2:
+        raise PerdureError(
+            f"{name} holds features, not pictures. Leave out --encoder and --image-size."
+        )
+
+
+def _channels_last(pixels: np.ndarray, name: str) -> np.ndarray:
+    """uint8, or floats in [0, 1], as [rows, height, width] or [rows, height, width, channels]."""
+    if pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.shape[3] > 4:
+        pixels = pixels.transpose(0, 2, 3, 1)
+    if pixels.ndim == 4 and pixels.shape[3] == 1:
+        pixels = pixels[..., 0]
+    low, high = pixels.min(), pixels.max()
+    if pixels.dtype == np.uint8 or 0 <= low <= high <= 1:
+        return pixels
+    if 0 <= low <= high <= 255 and np.array_equal(pixels, np.rint(pixels)):
+        return pixels.astype(np.uint8)
+    raise PerdureError(
+        f"The pixels of {name} run from {low:g} to {high:g}. Give whole numbers from 0 to 255, or "
+        "fractions from 0 to 1. To use the values as they are, flatten them to [rows, features]."
+    )
+
+
+def _pictures(part: Part, name: str) -> list[Path] | np.ndarray:
+    if isinstance(part.examples, list):
+        return part.examples
+    pixels = _channels_last(part.examples, name)
+    if pixels.ndim == 4 and pixels.shape[3] > 4:
+        raise PerdureError(f"The pictures of {name} have {pixels.shape[3]} channels, not 1 to 4.")
+    return pixels if pixels.dtype == np.uint8 else np.rint(pixels * 255).astype(np.uint8)
+
+
+def _as_pixels(part: Part, size: int | None, name: str, progress: Progress) -> Part:
+    if isinstance(part.examples, np.ndarray):
+        if part.examples.ndim == 2:
+            return part
+        pixels = _channels_last(part.examples, name)
+        if size is None or pixels.shape[1:3] == (size, size):
+            return Part(pixels, part.labels)
+    notices = Notices()
+    decoded: dict[int, np.ndarray] = {}
+    pictures = _pictures(part, name)
+    is_grey = isinstance(pictures, np.ndarray) and pictures.ndim == 3
+    shape = None
+    for row, picture in enumerate(pictures):
+        progress(f"Reading {name}", row + 1, len(pictures))
+        try:
+            pixels = read_pixels(picture, size)
+        except UnreadablePicture as error:
+            notices.add("Skipped unreadable pictures", f"{error.path} ({error.reason})")
+            continue
+        decoded[row] = pixels[..., 0] if is_grey else pixels
+        shape = shape or pixels.shape
+        if pixels.shape != shape or pixels.size > MAX_FEATURES * (3 if is_grey else 1):
+            raise PerdureError(
+                f"The pictures of {name} differ in size, or are too large to use as pixels: one is "
+                f"{pixels.shape[1]} × {pixels.shape[0]}. Give --encoder, or a small --image-size."
+            )
+    if not decoded:
+        raise PerdureError(f"{name} has no readable picture. {notices}")
+    notices.warn()
+    return Part(np.stack(list(decoded.values())), part.labels[list(decoded)])
+
+
+def _encoded(
+    parts: tuple[Part, Part], encoder: str, size: int | None, device: str, progress: Progress
+) -> tuple[Part, Part]:
+    raise PerdureError("Encoders are not available yet.")
+
+
+def _assemble(name: str, x_train: np.ndarray, labels: np.ndarray, test: Part) -> Dataset:
+    x_test = np.asarray(test.examples)
+    if x_train.shape[1:] != x_test.shape[1:]:
+        raise PerdureError(
+            f"The examples of {name} have the shape {x_train.shape[1:]} for training, but "
+            f"{x_test.shape[1:]} for testing."
+        )
+    check_features(x_train[0].size, name)
+    classes, y_train = np.unique(labels, return_inverse=True)
+    check_classes(len(classes), name)
+    numbers = {label_text(label): number for number, label in enumerate(classes)}
+    tested, rows = np.unique(test.labels, return_inverse=True)
+    untrained = [text for text in map(label_text, tested) if text not in numbers]
+    if untrained:
+        raise PerdureError(f"{name} has test classes with no training rows: {listed(untrained)}.")
+    y_test = np.array([numbers[label_text(label)] for label in tested], np.int64)[rows]
+    image_shape = x_train.shape[1:] if x_train.ndim > 2 else None
+    return Dataset(
+        name, _flat(x_train), y_train.astype(np.int64), _flat(x_test), y_test, image_shape
+    )
+
+
+def _flat(examples: np.ndarray) -> np.ndarray:
+    rows = examples.astype(np.float32, order="C").reshape(len(examples), -1)
+    if examples.ndim > 2 and examples.dtype == np.uint8:
+        rows /= 255
+    return rows

@@ -1,0 +1,45 @@
+"""One spelling for a label, whichever format it came from."""
+
+import math
+import unicodedata
+
+import numpy as np
+
+from perdure.errors import PerdureError
+from perdure.inputs.limits import MAX_LABEL_CHARACTERS
+
+
+def label_text(label: object, where: str = "A row") -> str:
+    """A label as text: 7, 7.0 and " 7" all give "7", while "007", "NA" and "None" stay as they are.
+
+    Raises:
+        PerdureError: for a blank or overlong label. The message starts with `where`.
+    """
+    if isinstance(label, np.floating):
+        label = float(str(label))  # The float32 nearest to 0.1 is "0.1", not "0.10000000149".
+    elif isinstance(label, np.generic):
+        label = label.item()
+    if isinstance(label, float):
+        label = None if math.isnan(label) else int(label) if label.is_integer() else label
+    elif isinstance(label, bool):
+        label = "true" if label else "false"
+    elif isinstance(label, bytes):
+        try:
+            label = label.decode()
+        except UnicodeDecodeError:
+            raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
+    if not isinstance(label, str | int | float | None):
+        raise PerdureError(f"{where} has a {type(label).__name__} as its label. Use text.")
+    text = "" if label is None else unicodedata.normalize("NFC", str(label)).strip()
+    if not text:
+        raise PerdureError(f"{where} has no label. Fill it in, or remove the row.")
+    if len(text) > MAX_LABEL_CHARACTERS:
+        raise PerdureError(
+            f"{where} has a label of {len(text):,} characters, and the limit is "
+            f"{MAX_LABEL_CHARACTERS:,}. Check that --label names the right column."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # A folder's name can hold any bytes.
+        raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
+    return text
