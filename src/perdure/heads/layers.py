@@ -1,0 +1,148 @@
+"""The papers' layers.
+
+Each works on trailing axes. With weights [outputs, inputs] it is an ordinary layer; with weights
+[seeds, outputs, inputs] and rows [seeds, rows, inputs] it is a stack of independent ones.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def glorot(outputs: int, inputs: int, generator: torch.Generator | None = None) -> Tensor:
+    return nn.init.xavier_uniform_(torch.empty(outputs, inputs), generator=generator)
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if weight.dim() == 2:
+        return functional.linear(x, weight, bias)
+    return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
+
+
+class Linear(nn.Module):
+    """An affine layer that starts from `weight` and a zero bias."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(weight.new_zeros(len(weight)))
+        # The training loop puts its own product here, to keep the gradient as two factors.
+        self.product: Callable[[Tensor], Tensor] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x) if self.product else affine(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[-1]} -> {self.weight.shape[-2]}"
+
+
+class LWN(nn.Module):
+    """Layer-wise normalisation: (a − mean) / deviation over each example's units.
+
+    Unlike layer normalisation it learns no scale or shift (paper 2, equations 9 and 10).
+
+    >>> LWN()(torch.tensor([[1.0, 3.0]])).round()
+    tensor([[-1.,  1.]])
+    """
+
+    def __init__(self, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.eps = eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, x.shape[-1:], eps=self.eps)
+
+
+class BatchNorm(nn.Module):
+    """Batch normalisation with PyTorch's defaults, and separate statistics for each seed."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        by_row = x.movedim(self.weight.dim() - 1, 0)  # [rows, seeds, width] for a stack
+        rows = by_row.reshape(-1, self.weight.numel())
+        flat = (tensor.view(-1) for tensor in (self.mean, self.variance, self.weight, self.bias))
+        # A batch of one row has no variance of its own, so it uses the running statistics.
+        normal = functional.batch_norm(rows, *flat, training=self.training and len(rows) > 1)  # type: ignore[misc, arg-type]
+        return normal.view(by_row.shape).movedim(0, self.weight.dim() - 1)
+
+
+class Highway(nn.Module):
+    """A highway layer, optionally masked: (1 − g) h + g relu(W h + b).
+
+    The gate g is sigmoid(Q z + q), with all but each example's top `share` of units set to zero
+    (paper 2, equations 4, 5, 7 and 8). Units that tie with the last one kept are kept too.
+
+    Args:
+        width: the number of units in `h` and in the output.
+        share: the share of gate units to keep. 1 is the plain highway layer.
+        gate_features: the width of `z`, the second argument of `forward`. By default z is h.
+            With 0 the layer has no gate weights, and the second argument is Q z + q itself.
+        generator: the source of the initial weights.
+
+    >>> Highway(8, share=0.5, gate_features=3)(torch.ones(2, 8), torch.ones(2, 3)).shape
+    torch.Size([2, 8])
+    """
+
+    def __init__(
+        self,
+        width: int,
+        share: float = 1.0,
+        gate_features: int | None = None,
+        generator: torch.Generator | None = None,
+    ) -> None:
+        super().__init__()
+        if not 0 < share <= 1:
+            raise ValueError(f"share must be above 0 and at most 1, not {share}.")
+        self.dropped = width - max(1, round(share * width))
+        self.transform = Linear(glorot(width, width, generator))
+        gate_features = width if gate_features is None else gate_features
+        self.gate = Linear(glorot(width, gate_features, generator)) if gate_features else None
+        # NumPy sorts short rows ten times faster than top-k, but cannot be traced or exported.
+        self.ranks_with_numpy = False
+
+    def forward(self, h: Tensor, z: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
+        """`mask` scales the transformed units and leaves the gate alone, as HAT needs."""
+        z = h if z is None else z
+        logits = z if self.gate is None else self.gate(z)
+        gate = torch.sigmoid(logits)
+        if self.dropped:
+            # Ranked before the sigmoid, which in float32 is exactly 1 from 17 up.
+            gate = gate * self._kept(logits.detach())
+        transformed = torch.relu(self.transform(h))
+        if mask is not None:
+            transformed = transformed * mask
+        return h + gate * (transformed - h)
+
+    def _kept(self, logits: Tensor) -> Tensor:
+        if self.ranks_with_numpy:
+            values = logits.numpy()
+            least = np.sort(values)[..., self.dropped, None]
+            return torch.from_numpy((values >= least).astype(values.dtype))
+        return logits >= logits.topk(logits.shape[-1] - self.dropped).values[..., -1:]
+
+
+class Feedforward(nn.Module):
+    """relu(W h + b), with `h` added back if the layer is `residual`. It has no gate to read z."""
+
+    def __init__(self, width: int, residual: bool, generator: torch.Generator | None) -> None:
+        super().__init__()
+        self.residual = residual
+        self.transform = Linear(glorot(width, width, generator))
+
+    def forward(self, h: Tensor, z: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
+        transformed = torch.relu(self.transform(h))
+        if mask is not None:
+            transformed = transformed * mask
+        return h + transformed if self.residual else transformed

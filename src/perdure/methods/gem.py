@@ -1,0 +1,89 @@
+"""Gradient episodic memory (Lopez-Paz and Ranzato 2017)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+import torch
+
+from perdure.methods.base import Method
+from perdure.network import Gradient, Network, dense
+from perdure.task import Task
+
+RIDGE = 1e-3
+# The ridge stays within these multiples of a gradient's squared length. Below the first, float32
+# rounding could leave the problem singular; above the second, it would outweigh the constraint.
+RELATIVE_RIDGE = (1e-5, 1e-3)
+
+
+@dataclass(frozen=True)
+class GEM(Method):
+    """Turns each gradient g until it no longer opposes any past task's gradient, the rows of G.
+
+    The step is along g + Gᵀv, where v ≥ margin minimises ½ vᵀ(GGᵀ + 0.001 I)v + (Gg)ᵀv.
+
+    Attributes:
+        memory: the rows kept from each task.
+        margin: the least weight of each past gradient in a turned step.
+    """
+
+    memory: int = 250
+    margin: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._require_at_least(memory=1, margin=0)
+
+    def begin(self, network: Network, task: Task) -> None:
+        if not network.task:
+            return
+        x, y, sizes = (network.state[key] for key in ("x", "y", "sizes"))
+        # Every task gets a run of equal length, filled up with weightless repeats of its last row.
+        slots = torch.arange(int(sizes.max()), device=sizes.device)
+        sizes = sizes.unsqueeze(1)
+        positions = (sizes.cumsum(0) - sizes + torch.minimum(slots, sizes - 1)).flatten()
+        tasks = torch.arange(network.task, device=sizes.device).repeat_interleave(len(slots))
+        memory = network.replayed(x[:, positions], y[:, positions], tasks.expand(len(x), -1))
+        weight = (slots < sizes).to(x.dtype) / sizes
+        network.scratch["memory"] = replace(memory, weight=weight.flatten())
+
+    def correct(self, network: Network, gradient: Gradient) -> None:
+        if not network.task:
+            return
+        by_task = network.gradients_by_group(network.scratch["memory"], network.task)
+        past = {name: part.flatten(2) for name, part in by_task.items()}  # [seeds, tasks, weights]
+        own = {name: dense(gradient[name]).flatten(1).unsqueeze(1) for name in past}
+        agreement = torch.stack([own[name] @ past[name].mT for name in past]).sum(0)
+        if (agreement < 0).any():
+            gram = torch.stack([part @ part.mT for part in past.values()]).sum(0)
+            problems = zip(gram.cpu().numpy(), agreement[:, 0].cpu().numpy(), strict=True)
+            v = network.stacked([dual_solution(*problem, self.margin) for problem in problems])
+            own = {name: torch.baddbmm(own[name], v.unsqueeze(1), past[name]) for name in past}
+        gradient.update({name: own[name].view_as(network.parameters[name]) for name in own})
+
+    def end(self, network: Network, task: Task) -> None:
+        new, state = network.sample(task, self.memory), network.state
+        size = new.y.new_tensor([new.size])
+        for key, part, axis in (("x", new.x, 1), ("y", new.y, 1), ("sizes", size, 0)):
+            state[key] = torch.cat([state[key], part], axis) if network.task else part
+
+
+def dual_solution(gram: np.ndarray, agreement: np.ndarray, margin: float) -> np.ndarray:
+    """v for one seed, in float64, from GGᵀ and Gg. It is zero if g opposes no row of G."""
+    v = np.zeros(len(agreement))
+    live = np.flatnonzero(gram.diagonal() > 0)
+    is_finite = np.isfinite(gram).all() and np.isfinite(agreement).all()
+    if not is_finite or not (agreement[live] < 0).any():
+        return v
+    gram, agreement = gram[np.ix_(live, live)].astype(np.float64), agreement[live]
+    # With u = length (v − margin) the matrix has a unit diagonal, and the bound is u ≥ 0.
+    length = np.sqrt(gram.diagonal())
+    ridge = np.clip(RIDGE / length**2, *RELATIVE_RIDGE)
+    quadratic = gram / np.outer(length, length) + np.diag(ridge)
+    linear = agreement / length + margin * quadratic @ length
+    factor = scipy.linalg.cholesky(quadratic, check_finite=False)
+    target = scipy.linalg.solve_triangular(factor, -linear, trans="T", check_finite=False)
+    scale = np.abs(target).max() or 1.0
+    u = scipy.optimize.nnls(factor, target / scale, maxiter=100 * len(live))[0] * scale
+    v[live] = u / length + margin
+    return v

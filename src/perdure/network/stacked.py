@@ -1,0 +1,159 @@
+"""The fast path: one of perdure's heads, for many seeds at once."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perdure.heads.head import Head, stack_heads
+from perdure.heads.layers import Highway, Linear, affine
+from perdure.heads.spec import HeadSpec
+from perdure.network.base import Network
+from perdure.network.batch import Batch
+from perdure.network.gradient import Factored, Gradient, dense
+from perdure.network.lookahead import Lookahead
+
+# Rows times seeds per piece of a prediction, so that its activations stay in the cache.
+PREDICTION_ROWS = 2048
+
+
+class StackedNetwork(Network):
+    """Autograd finds only the errors at each affine layer's output; weights move in place."""
+
+    module: Head
+
+    def __init__(
+        self, spec: HeadSpec, n_features: int, seeds: Sequence[int], n_classes: int, **common: Any
+    ) -> None:
+        super().__init__(seeds, n_classes, **common)
+        self._spec, self._n_features = spec, n_features
+        # For each affine layer's use since the last backward pass: its name, input and output.
+        self._tape: list[tuple[str, Tensor, Tensor]] = []
+        self._lookahead: Lookahead | None = None
+        self._hold(self._new_stack(n_classes))
+
+    def _new_stack(self, n_classes: int) -> Head:
+        heads = [Head(self._spec, self._n_features, n_classes, seed) for seed in self.seeds]
+        return stack_heads(heads).to(self.device, self.dtype)
+
+    def _hold(self, head: Head) -> None:
+        self.module = head
+        self._variables: dict[str, Tensor] = dict(head.named_parameters())
+        self.parameters = {name: tensor.data for name, tensor in self._variables.items()}
+        affine_layers = 0
+        for name, layer in head.named_modules():
+            if isinstance(layer, Linear):
+                layer.product = partial(self._taped_product, name)
+                affine_layers += 1
+            if isinstance(layer, Highway):
+                layer.ranks_with_numpy = self.device.type == "cpu"
+        self._is_factored = 2 * affine_layers == len(self.parameters)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickling parts each parameter from its plain view, so they are tied again.
+        self.__dict__.update(state)
+        self._hold(self.module)
+
+    def _taped_product(self, layer: str, x: Tensor) -> Tensor:
+        output = affine(x, self.parameters[f"{layer}.weight"], self.parameters[f"{layer}.bias"])
+        return self._taped(layer, x, output)
+
+    def _taped(self, layer: str, x: Tensor, output: Tensor) -> Tensor:
+        if torch.is_grad_enabled():
+            self._tape.append((layer, x.detach(), output.requires_grad_()))
+        return output
+
+    def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
+        head = self.module
+        if self._lookahead:
+            bias = self.parameters["entry.bias"]
+            entered = self._taped("entry", *self._lookahead.forward(batch, bias))
+        else:
+            entered = self._taped_product("entry", head.input_norm(batch.x))
+        scores: Tensor = head.readout(head.hidden_output(entered, masks))
+        return scores
+
+    def _row_losses(self, scores: Tensor, y: Tensor) -> Tensor:
+        return self.module.readout.row_losses(scores, y, self._uniform)
+
+    def _uniform(self, y: Tensor) -> Tensor:
+        # In float32 a draw could round up to 1, so the draws stay in float64.
+        draws = [torch.from_numpy(random.random(y.shape[1])) for random in self.random("rivals")]
+        return torch.stack(draws).to(self.device)
+
+    def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
+        tape, self._tape = self._tape, []
+        direct = self._variables | others
+        wanted = [output for _, _, output in tape] + list(direct.values())
+        found = torch.autograd.grad(loss, wanted, torch.ones_like(loss), allow_unused=True)
+        parts: list[tuple[str, Tensor | Factored]] = []
+        for (layer, x, _), errors in zip(tape, found, strict=False):
+            if errors is not None:
+                parts.append((f"{layer}.weight", Factored(errors, x)))
+                parts.append((f"{layer}.bias", Factored(errors, None)))
+        parts += [pair for pair in zip(direct, found[len(tape) :], strict=True) if pair[1] is not None]
+        gradient: Gradient = {}
+        for name, part in parts:  # A name repeats after a penalty, or a second forward pass.
+            gradient[name] = dense(gradient[name]) + dense(part) if name in gradient else part
+        return gradient
+
+    def look_ahead(self, batches: Sequence[Batch]) -> None:
+        self._lookahead = None
+        if len(batches) > 1:
+            x = self.module.input_norm(torch.cat([batch.x for batch in batches], 1))
+            self._lookahead = Lookahead(batches, x, self.parameters["entry.weight"], self._rate)
+
+    def descend(self, gradient: Gradient) -> None:
+        if self._lookahead:
+            held = gradient.pop("entry.weight")
+            if not isinstance(held, Factored) or self._pulls:
+                raise RuntimeError("A method that looks ahead may only scale the entry's outputs.")
+            self._lookahead.descend(held.errors)
+        super().descend(gradient)
+
+    def mask_shape(self) -> tuple[int, int]:
+        return self._spec.depth, self._spec.hidden
+
+    def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
+        return self.module.reliance(used)
+
+    @torch.no_grad()
+    def predict(
+        self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
+    ) -> Tensor:
+        head, seeds = self.module, len(self.seeds)
+        weight, bias = self.parameters["entry.weight"], self.parameters["entry.bias"]
+        if columns is not None:  # Permuting one weight costs far less than permuting every row.
+            weight = weight.gather(2, columns.argsort().unsqueeze(1).expand_as(weight))
+        pieces = []
+        with self.evaluating():
+            for rows in x.split(max(256, PREDICTION_ROWS // seeds), -2):
+                entered = affine(head.input_norm(rows).expand(seeds, -1, -1), weight, bias)
+                pieces.append(head.readout(head.hidden_output(entered, masks)))
+        return torch.cat(pieces, 1)
+
+    def grow(self, n_classes: int) -> None:
+        grown = self._new_stack(n_classes)
+        old = self.module.state_dict()
+        for name, tensor in grown.state_dict().items():
+            _copy_into_corner(tensor, old[name])
+        self._hold(grown)
+        for key, tensor in self.state.items():
+            name = key.partition("/")[2]
+            if name in self.parameters:
+                self.state[key] = _copy_into_corner(torch.zeros_like(self.parameters[name]), tensor)
+        outputs = self.outputs.new_zeros(len(self.outputs), n_classes)
+        self.outputs = _copy_into_corner(outputs, self.outputs)
+
+    def plain(self, position: int) -> Head:
+        """An ordinary copy of one seed's head, on the CPU."""
+        head = Head(self._spec, self._n_features, self.outputs.shape[1], seed=0).to(self.dtype)
+        head.load_state_dict({name: t[position] for name, t in self.module.state_dict().items()})
+        return head
+
+
+def _copy_into_corner(larger: Tensor, smaller: Tensor) -> Tensor:
+    larger[tuple(slice(size) for size in smaller.shape)] = smaller
+    return larger
