@@ -11,6 +11,8 @@ from perdure.task import Task
 class Learner(ABC):
     """Learns tasks one after another, for a stack of seeds at once."""
 
+    needs_task_id = False
+
     @abstractmethod
     def learn(self, task: Task) -> None:
         """Take in the next task."""

@@ -49,7 +49,8 @@ class GradientLearner(Learner):
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.method = make_method(method)
-        if self.method.needs_task_id and not task_ids:
+        self.needs_task_id = self.method.needs_task_id
+        if self.needs_task_id and not task_ids:
             raise PerdureError(
                 f"{self.method.name.upper()} needs the task's id to predict, and none is given "
                 "here. Without task ids, use the method er or the learner exact."

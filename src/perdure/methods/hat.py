@@ -28,23 +28,28 @@ class HAT(Method):
         layers: how many hidden layers are masked, from the first. Paper 1 masks 2, paper 2 masks 1.
         sparsity: the weight of the penalty on taking up free units.
         sharpness: the largest s, which is also the one used to predict.
+        freeze: the share of the gradient that is withheld from units in use. 1 is Serrà's method.
+            Less keeps a narrow head learning after its units are all taken.
     """
 
     layers: int = 1
     sparsity: float = 0.75
     sharpness: float = 400.0
+    freeze: float = 1.0
 
     needs_task_id = True
     looks_ahead = True
 
     def __post_init__(self) -> None:
-        self._require_at_least(layers=1, sparsity=0, sharpness=1)
+        self._require_at_least(layers=1, sparsity=0, sharpness=1, freeze=0)
+        if self.freeze > 1:
+            raise PerdureError(f"hat: freeze is a share from 0 to 1, not {self.freeze}.")
 
     def begin(self, network: Network, task: Task) -> None:
         embedding = self._initial_embedding(network, network.task)  # [seeds, layers, hidden]
         network.state["embedding"] = embedding.requires_grad_()
         used = network.state.setdefault("used", torch.zeros_like(embedding))
-        if (used.mean(-1) > FULL).any():
+        if self.freeze == 1 and (used.mean(-1) > FULL).any():
             warnings.warn(
                 "HAT has used up a layer's capacity, so later tasks can only reuse frozen units. "
                 "A wider head or a larger sparsity would leave them room.",
@@ -52,7 +57,7 @@ class HAT(Method):
                 stacklevel=1,
             )
         relied = network.reliance(used.unbind(1))
-        network.scratch["freedom"] = {name: 1 - share for name, share in relied.items()}
+        network.scratch["freedom"] = {name: 1 - self.freeze * r for name, r in relied.items()}
         free = 1 - used
         network.scratch["price"] = self.sparsity * free / free.sum((1, 2), True).clamp(min=1e-12)
 
