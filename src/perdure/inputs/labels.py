@@ -1,12 +1,15 @@
 """One spelling for a label, whichever format it came from."""
 
 import math
+import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from perdure.errors import PerdureError
 from perdure.inputs.limits import MAX_LABEL_CHARACTERS
+from perdure.inputs.notices import Notices
 
 
 def label_text(label: object, where: str = "A row") -> str:
@@ -21,8 +24,6 @@ def label_text(label: object, where: str = "A row") -> str:
         label = label.item()
     if isinstance(label, float):
         label = None if math.isnan(label) else int(label) if label.is_integer() else label
-    elif isinstance(label, bool):
-        label = "true" if label else "false"
     elif isinstance(label, bytes):
         try:
             label = label.decode()
@@ -30,7 +31,7 @@ def label_text(label: object, where: str = "A row") -> str:
             raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
     if not isinstance(label, str | int | float | None):
         raise PerdureError(f"{where} has a {type(label).__name__} as its label. Use text.")
-    text = "" if label is None else unicodedata.normalize("NFC", str(label)).strip()
+    text = "" if label is None else unicodedata.normalize("NFC", str(label)).strip("\0").strip()
     if not text:
         raise PerdureError(f"{where} has no label. Fill it in, or remove the row.")
     if len(text) > MAX_LABEL_CHARACTERS:
@@ -43,3 +44,19 @@ def label_text(label: object, where: str = "A row") -> str:
     except UnicodeEncodeError:  # A folder's name can hold any bytes.
         raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
     return text
+
+
+def warn_of_lookalikes(labels: Iterable[str], classes: Sequence[str] = ()) -> None:
+    """Point out labels that stay apart although they may be one class, like `Cat` and `cat`."""
+    spellings = {_loosely(name): name for name in classes}
+    notices = Notices()
+    for label in sorted(set(labels).difference(classes)):
+        first = spellings.setdefault(_loosely(label), label)
+        if first != label:
+            notices.add("Labels that look alike but count as different classes", f"{first!r} and {label!r}")
+    notices.warn()
+
+
+def _loosely(label: str) -> str:
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold()))
+    return re.sub(r"[\s_]+|\.0*$", "", visible)

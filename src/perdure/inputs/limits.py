@@ -6,6 +6,7 @@ MAX_FEATURES = 65_536
 MAX_CLASSES = 100_000
 MAX_LABEL_CHARACTERS = 1_000
 MAX_CELL_CHARACTERS = 1_000_000
+MAX_LINE_CHARACTERS = 20_000_000
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_IMAGE_SIZE = 2_048
 """The side of the square that pictures are resized to."""
@@ -30,3 +31,10 @@ def check_classes(count: int, where: str = "The data") -> None:
 def check_image_size(size: int | None) -> None:
     if size is not None and not 1 <= size <= MAX_IMAGE_SIZE:
         raise PerdureError(f"--image-size must be from 1 to {MAX_IMAGE_SIZE:,}, not {size}.")
+
+
+def check_cell(characters: int, where: str) -> None:
+    if characters > MAX_CELL_CHARACTERS:
+        raise PerdureError(
+            f"{where} has a text of more than the limit of {MAX_CELL_CHARACTERS:,} characters."
+        )

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Picture = Path | np.ndarray
 """A file, or uint8 pixels [height, width] or [height, width, 3]."""
 
-# Naming the decoders keeps a disguised file from rarely used ones, such as EPS, which runs a program.
+# Naming the decoders keeps a disguised file from rare ones, such as EPS, which runs a program.
 _SUFFIXES = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
