@@ -10,6 +10,9 @@ from perdure.bench.dataset import Dataset
 from perdure.bench.layouts import Part, read_folder, read_npz
 from perdure.errors import PerdureError
 from perdure.inputs.devices import resolve_device
+from perdure.inputs.encoders.base import ImageEncoder
+from perdure.inputs.encoders.loading import load_image_encoder
+from perdure.inputs.encoders.running import encode_pictures
 from perdure.inputs.labels import label_text
 from perdure.inputs.limits import MAX_FEATURES, check_classes, check_features, check_image_size
 from perdure.inputs.notices import Notices, listed
@@ -44,7 +47,11 @@ def load_dataset(
     if encoder is None:
         train, test = (_as_pixels(part, image_size, name, progress) for part in parts)
     else:
-        train, test = _encoded(parts, encoder, image_size, device, progress)
+        loaded = load_image_encoder(encoder, image_size, device)
+        train, test = (
+            _encoded(part, loaded, f"{name} ({split})", progress)
+            for part, split in zip(parts, ("train", "test"), strict=True)
+        )
     return _assemble(name, np.asarray(train.examples), train.labels, test)
 
 
@@ -130,7 +137,7 @@ def _as_pixels(part: Part, size: int | None, name: str, progress: Progress) -> P
         try:
             pixels = read_pixels(picture, size)
         except UnreadablePicture as error:
-            notices.add("Skipped unreadable pictures", f"{error.path} ({error.reason})")
+            error.note_in(notices)
             continue
         decoded[row] = pixels[..., 0] if is_grey else pixels
         shape = shape or pixels.shape
@@ -145,10 +152,18 @@ def _as_pixels(part: Part, size: int | None, name: str, progress: Progress) -> P
     return Part(np.stack(list(decoded.values())), part.labels[list(decoded)])
 
 
-def _encoded(
-    parts: tuple[Part, Part], encoder: str, size: int | None, device: str, progress: Progress
-) -> tuple[Part, Part]:
-    raise PerdureError("Encoders are not available yet.")
+def _encoded(part: Part, encoder: ImageEncoder, name: str, progress: Progress) -> Part:
+    notices = Notices()
+    features = np.empty((len(part.labels), encoder.width), np.float32)
+    usable = np.zeros(len(features), bool)
+    for row, encoded in enumerate(encode_pictures(encoder, _pictures(part, name), notices)):
+        progress(f"Encoding {name}", row + 1, len(features))
+        if encoded is not None:
+            features[row], usable[row] = encoded, True
+    if not usable.any():
+        raise PerdureError(f"{name} has no readable picture. {notices}")
+    notices.warn()
+    return Part(features[usable], part.labels[usable])
 
 
 def _assemble(name: str, x_train: np.ndarray, labels: np.ndarray, test: Part) -> Dataset:

@@ -52,7 +52,9 @@ def assign_roles(table: Table, request: Request) -> Roles:
     for position in used & {label, *ignored} - {None}:
         other_role = "the label" if position == label else "ignored"
         name = table.header[position or 0]
-        raise PerdureError(f"The column {name!r} is the model's input, so it cannot be {other_role}.")
+        raise PerdureError(
+            f"The column {name!r} is the model's input, so it cannot be {other_role}."
+        )
     if request.label_use == "required":
         notices = Notices()
         if known and known.columns:  # Otherwise the user has chosen, or has been told already.
@@ -153,7 +155,9 @@ def _inferred(
         notices.warn()
         return Roles(label, texts[0])
     if known and known.kind == "text":
-        raise PerdureError(f"Name the text column of {table.path} with --text. {table.columns_are()}")
+        raise PerdureError(
+            f"Name the text column of {table.path} with --text. {table.columns_are()}"
+        )
     if worded:
         raise _words_among_numbers(table, worded, values)
     for position, cells in values.items():
@@ -167,11 +171,16 @@ def _inferred(
 
 
 def _is_id(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(column_key(name)) or _CAMEL_CASE_ID.fullmatch(name)) and name != "NO"
+    return (
+        bool(_ID_NAME.fullmatch(column_key(name)) or _CAMEL_CASE_ID.fullmatch(name))
+        and name != "NO"
+    )
 
 
 def _is_date(name: str, cells: Sequence[str]) -> bool:
-    return bool(_DATE_NAME.fullmatch(column_key(name)) or (cells and all(map(_DATE.fullmatch, cells))))
+    return bool(
+        _DATE_NAME.fullmatch(column_key(name)) or (cells and all(map(_DATE.fullmatch, cells)))
+    )
 
 
 def _is_worded(cells: Sequence[str]) -> bool:
@@ -181,7 +190,9 @@ def _is_worded(cells: Sequence[str]) -> bool:
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
-    if len(cells) < _ROWS_TO_SUSPECT_COUNTING or not all(re.fullmatch(r"\d{1,19}", c) for c in cells):
+    if len(cells) < _ROWS_TO_SUSPECT_COUNTING or not all(
+        re.fullmatch(r"\d{1,19}", c) for c in cells
+    ):
         return False
     return all(int(a) < int(b) for a, b in pairwise(cells))
 
@@ -191,7 +202,9 @@ def _refuse_packed(table: Table, position: int, cells: Sequence[str]) -> None:
     if all(map(_LIST.fullmatch, cells)):
         what = "lists or objects. Give each value a column, or save vectors as an .npz with x and y"
     elif all(cell.lower().endswith(tuple(PICTURE_SUFFIXES)) for cell in cells):
-        what = "names of pictures. To learn from pictures, give a folder with a folder for each class"
+        what = (
+            "names of pictures. To learn from pictures, give a folder with a folder for each class"
+        )
     else:
         return
     name = table.header[position]
@@ -213,4 +226,6 @@ def _words_among_numbers(
             f" To classify by the numbers, give {flags}, or write those columns as plain numbers "
             "(for categories, a column of 0 and 1 for each)."
         )
-    return PerdureError(f"{table.path} has columns that are not numbers: {listed(examples)}. {advice}")
+    return PerdureError(
+        f"{table.path} has columns that are not numbers: {listed(examples)}. {advice}"
+    )

@@ -103,7 +103,9 @@ class InputDescription:
             _require(isinstance(encoder.revision, str | None))
             _require(isinstance(encoder.preprocessing, dict))
             _require(encoder.image_size is None or _counts_to(encoder.image_size, MAX_IMAGE_SIZE))
-        _require(values["kind"] in get_args(Kind) and _counts_to(values["n_features"], MAX_FEATURES))
+        _require(
+            values["kind"] in get_args(Kind) and _counts_to(values["n_features"], MAX_FEATURES)
+        )
         _require((values["kind"] == "numbers") == (values["encoder"] is None))
         _require(all(isinstance(values[role], str | None) for role in ("label", "text")))
         if (columns := values["columns"]) is not None:

@@ -53,7 +53,9 @@ def warn_of_lookalikes(labels: Iterable[str], classes: Sequence[str] = ()) -> No
     for label in sorted(set(labels).difference(classes)):
         first = spellings.setdefault(_loosely(label), label)
         if first != label:
-            notices.add("Labels that look alike but count as different classes", f"{first!r} and {label!r}")
+            notices.add(
+                "Labels that look alike but count as different classes", f"{first!r} and {label!r}"
+            )
     notices.warn()
 
 

@@ -1,16 +1,20 @@
 """Pictures in a folder or a list, as chunks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, repeat, tee
+from itertools import compress, islice, repeat, tee
 from pathlib import Path
+
+import numpy as np
 
 from perdure.errors import PerdureError
 from perdure.inputs.chunks import Chunk, Request, Source
 from perdure.inputs.description import InputDescription
-from perdure.inputs.encoders.loading import DEFAULT_IMAGE_ENCODER, load_image_encoder
+from perdure.inputs.encoders.loading import load_image_encoder
 from perdure.inputs.encoders.running import encode_pictures
 from perdure.inputs.folders import all_pictures, labelled_pictures, refuse_wrong_level, subfolders
 from perdure.inputs.notices import Notices
+
+_PICTURES_PER_CHUNK = 512
 
 Listing = Callable[[Notices], Iterable[tuple[Path, str | None]]]
 """Lists the pictures with their labels anew, and notes what it passes over."""
@@ -58,23 +62,30 @@ def _open(name: str, listing: Listing, count: int, labelled: bool, request: Requ
     request.refuse_options("pictures", "label", "text", "ignore")
     options, known = request.options, request.known
     encoder = load_image_encoder(
-        options.encoder or (None if known else DEFAULT_IMAGE_ENCODER),
-        options.image_size,
-        options.device,
-        known.encoder if known else None,
+        options.encoder, options.image_size, options.device, known.encoder if known else None
     )
 
-    def chunks() -> Iterator[Chunk]:
-        notices = Notices()
+    def encoded(notices: Notices) -> Iterator[tuple[Path, str | None, np.ndarray | None]]:
         ahead, behind = tee(listing(notices))
-        done = used = 0
-        for features, usable in encode_pictures(encoder, (path for path, _ in ahead), notices):
-            rows = [next(behind) for _ in usable]
-            labels = [label for _, label in compress(rows, usable) if label is not None]
-            yield Chunk([(str(path),) for path, _ in rows], usable, features, labels if labelled else None)
-            done, used = done + len(rows), used + len(features)
+        features = encode_pictures(encoder, (path for path, _ in ahead), notices)
+        for done, (row, (path, label)) in enumerate(zip(features, behind, strict=True), 1):
             request.progress(f"Encoding {name}", done, count)
-        if not used:
+            yield path, label, row
+
+    def chunks() -> Iterator[Chunk]:
+        notices, any_usable = Notices(), False
+        pictures = encoded(notices)
+        while block := list(islice(pictures, _PICTURES_PER_CHUNK)):
+            paths, labels, rows = zip(*block, strict=True)
+            usable = np.array([row is not None for row in rows])
+            any_usable |= bool(usable.any())
+            yield Chunk(
+                [(str(path),) for path in paths],
+                usable,
+                np.array(list(compress(rows, usable)), np.float32).reshape(-1, encoder.width),
+                list(compress(labels, usable)) if labelled else None,
+            )
+        if not any_usable:
             raise PerdureError(f"No picture could be read. {notices}")
         notices.warn()
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.limits import MAX_IMAGE_PIXELS
+from perdure.inputs.notices import Notices
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,6 +44,9 @@ class UnreadablePicture(PerdureError):
         super().__init__(f"Cannot read {path}: {reason}.")
         self.path = path
         self.reason = reason
+
+    def note_in(self, notices: Notices) -> None:
+        notices.add("Skipped unreadable pictures", f"{self.path} ({self.reason})")
 
 
 @cache

@@ -39,7 +39,9 @@ def open_table(path: Path, request: Request) -> Source:
     found = source.description
     if known:  # The names of the first lesson stay, so that its files can still be read.
         label = known.label or label
-        found = replace(found, text=known.text or found.text, columns=known.columns or found.columns)
+        found = replace(
+            found, text=known.text or found.text, columns=known.columns or found.columns
+        )
     return replace(source, description=replace(found, label=label))
 
 
@@ -63,7 +65,9 @@ def _labels(table: Table, block: Block, position: int | None) -> list[str] | Non
 
 
 def _open_numbers(table: Table, roles: Roles, request: Request) -> Source:
-    request.refuse_options("a table of numbers (--text names a text column)", "encoder", "image_size")
+    request.refuse_options(
+        "a table of numbers (--text names a text column)", "encoder", "image_size"
+    )
     names = tuple(table.header[position] for position in roles.features)
     if request.known and request.known.n_features != len(names):
         raise PerdureError(
@@ -86,11 +90,15 @@ def _open_numbers(table: Table, roles: Roles, request: Request) -> Source:
         notices = Notices()
         for block in _blocks(table, rows_per_chunk(4 * len(table.header)), notices, request):
             usable = np.ones(len(block.cells), bool)
-            yield Chunk(block.cells, usable, features(block, reader), _labels(table, block, roles.label))
+            yield Chunk(
+                block.cells, usable, features(block, reader), _labels(table, block, roles.label)
+            )
         notices.warn()
 
     description = InputDescription("numbers", len(names), columns=names)
-    return Source(table.path.name, description, tuple(table.header), roles.label is not None, chunks)
+    return Source(
+        table.path.name, description, tuple(table.header), roles.label is not None, chunks
+    )
 
 
 def _open_text(table: Table, text: int, label: int | None, request: Request) -> Source:

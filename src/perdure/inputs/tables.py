@@ -189,7 +189,10 @@ def _best_header(file: TableFile, weights: dict[str, int]) -> tuple[tuple[int, .
         return filled[at] >= min(usual_filled, 2)
 
     searched = range(1 if file.header_is_first else min(len(rows), _ROWS_ABOVE_HEADER + 1))
-    at = max(searched, key=lambda at: (score(at), is_full(at), score(at) or filled[at] >= usual_filled - 1))
+    at = max(
+        searched,
+        key=lambda at: (score(at), is_full(at), score(at) or filled[at] >= usual_filled - 1),
+    )
     number, cells = rows[at]
     names = [cell.strip() for cell in cells]
     usual_length = Counter(len(row) for _, row in rows[at + 1 :] or rows).most_common(1)[0][0]

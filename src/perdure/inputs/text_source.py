@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -11,7 +12,8 @@ from perdure.errors import PerdureError
 from perdure.inputs.chunks import Chunk, Request, Source
 from perdure.inputs.description import InputDescription
 from perdure.inputs.encoders.base import TextEncoder
-from perdure.inputs.encoders.loading import DEFAULT_TEXT_ENCODER, load_text_encoder
+from perdure.inputs.encoders.feature_cache import FeatureCache
+from perdure.inputs.encoders.loading import load_text_encoder
 from perdure.inputs.encoders.running import encode_texts
 from perdure.inputs.limits import check_cell
 from perdure.inputs.notices import Notices
@@ -33,11 +35,7 @@ def text_encoder(name: str, request: Request) -> TextEncoder:
     request.require_kind("text", name)
     request.refuse_options("text", "image_size")
     options, known = request.options, request.known
-    return load_text_encoder(
-        options.encoder or (None if known else DEFAULT_TEXT_ENCODER),
-        options.device,
-        known.encoder if known else None,
-    )
+    return load_text_encoder(options.encoder, options.device, known.encoder if known else None)
 
 
 def text_chunks(
@@ -45,18 +43,19 @@ def text_chunks(
 ) -> Iterator[Chunk]:
     notices = Notices()
     used = 0
-    for block in read(notices):
-        texts = [_tidy(text) for text in block.texts]
-        for text, place in zip(texts, block.places, strict=True):
-            if not text:
-                notices.add("Skipped empty texts", place)
-            elif encoder.is_too_long(text):
-                notices.add(f"Cut texts to the encoder's {encoder.max_tokens} tokens", place)
-        usable = np.array([bool(text) for text in texts])
-        features = encode_texts(encoder, list(compress(texts, usable)))
-        labels = None if block.labels is None else list(compress(block.labels, usable))
-        used += len(features)
-        yield Chunk(block.cells, usable, features, labels)
+    with closing(FeatureCache(encoder.identity)) as cache:
+        for block in read(notices):
+            texts = [_tidy(text) for text in block.texts]
+            for text, place in zip(texts, block.places, strict=True):
+                if not text:
+                    notices.add("Skipped empty texts", place)
+                elif encoder.is_too_long(text):
+                    notices.add(f"Cut texts to the encoder's {encoder.max_tokens} tokens", place)
+            usable = np.array([bool(text) for text in texts])
+            features = encode_texts(encoder, list(compress(texts, usable)), cache)
+            labels = None if block.labels is None else list(compress(block.labels, usable))
+            used += len(features)
+            yield Chunk(block.cells, usable, features, labels)
     if not used:
         raise PerdureError(f"Every text in {name} is empty.")
     notices.warn()
