@@ -3,6 +3,7 @@
 Sums can be added in any order, added to another learner's, and subtracted again.
 """
 
+import copy
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Self
@@ -10,7 +11,6 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from perdure.errors import PerdureError
 from perdure.learners.base import Learner
 from perdure.learners.scaling import Scaling
 from perdure.task import Task
@@ -19,6 +19,8 @@ BLOCK_ROWS = 768
 """Rows expanded at once: enough for full-speed products, few enough to stay under 32 MB."""
 NEVER = -1e30
 """The score of an output without examples. It is finite, so that a softmax is always defined."""
+ROUNDING = 0.05
+"""More than an encoder's rounding leaves in a class's sums, and less than one wrong row does."""
 
 
 class ClosedFormLearner(Learner):
@@ -46,6 +48,11 @@ class ClosedFormLearner(Learner):
     def _accumulate(self, phi: Tensor, y: Tensor, sign: int) -> None:
         self.class_sums.index_add_(0, y, phi, alpha=sign)
         self.counts += sign * torch.bincount(y, minlength=len(self.counts))
+
+    def fork(self) -> Self:
+        """A copy that learns on its own. What never changes in place is shared, not copied."""
+        shared = [*self.features.buffers(recurse=False)] if self.features is not self.scaling else []
+        return copy.deepcopy(self, {id(part): part for part in (*shared, self._solution)})
 
     def add(self, x: Tensor, y: Tensor, sign: int = 1) -> None:
         """Add rows `x` [rows, features] of outputs `y` to the sums. Sign -1 subtracts them."""
@@ -79,6 +86,12 @@ class ClosedFormLearner(Learner):
         self.counts.index_add_(0, outputs[kept], counts)
         self.class_sums.index_add_(0, outputs[kept], sums)
 
+    def overdrawn(self) -> list[int]:
+        """The outputs from which rows have been subtracted that were never added."""
+        leftover = self.class_sums.abs().amax(1)
+        wrong = (self.counts < 0) | ((self.counts == 0) & (leftover > ROUNDING))
+        return wrong.nonzero().flatten().tolist()
+
     def grow(self, n_classes: int) -> None:
         extra = n_classes - len(self.counts)
         if extra > 0:
@@ -107,7 +120,7 @@ class ClosedFormLearner(Learner):
         return torch.cat(scores)[None]
 
     def module(self) -> nn.Module:
-        """A plain module from features to logits, which shares this learner's tensors."""
+        """A plain float64 module from features to logits, which shares this learner's tensors."""
         weight, bias = self.solution()
         readout = nn.Linear(weight.shape[1], len(weight), device="meta")
         readout.load_state_dict({"weight": weight, "bias": bias}, assign=True)
@@ -116,18 +129,14 @@ class ClosedFormLearner(Learner):
     def state(self) -> dict[str, Tensor]:
         """The sums, and the weights too, so that a saved learner predicts without a solve."""
         weight, bias = self.solution()
-        scaling = {f"scaling.{name}": value for name, value in self.scaling.state_dict().items()}
+        scaling = self.scaling.state_dict(prefix="scaling.")
         sums = {"counts": self.counts, "class_sums": self.class_sums}
         return {**scaling, **sums, "weight": weight, "bias": bias}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.scaling.load_state_dict({n: state[f"scaling.{n}"] for n in self.scaling.state_dict()})
-        counts, sums, weight, bias = (
+        self.scaling.restore(state)
+        self.counts, self.class_sums, weight, bias = (
             state[name].to(self.device, copy=True)
             for name in ("counts", "class_sums", "weight", "bias")
         )
-        shape = (len(counts), self.class_sums.shape[1])
-        if not (sums.shape == weight.shape == shape and bias.shape == counts.shape == shape[:1]):
-            raise PerdureError("The learner's sums do not have the sizes that its settings give.")
-        self.counts, self.class_sums = counts.long(), sums.double()
-        self._solution = weight.double(), bias.double()
+        self._solution = weight, bias

@@ -19,6 +19,11 @@ def _carried(n_features: int) -> int:
     return n_features if n_features <= MAX_CARRIED else 0
 
 
+def expanded_size(n_features: int, width: int) -> int:
+    """The length of φ."""
+    return width + _carried(n_features)
+
+
 def default_width(n_features: int) -> int:
     """Up to 4,096 units: fewer for a narrow table, and fewer beside a wide carry path."""
     return min(max(512, 128 * n_features), 4096, DEFAULT_FEATURES - _carried(n_features))
@@ -53,7 +58,7 @@ class RandomLayer(nn.Module):
         self.register_buffer("weight", weights[:-1].div_(math.sqrt(n_features)), persistent=False)
         self.register_buffer("bias", BIAS_DEVIATION * weights[-1], persistent=False)
         self.carried = _carried(n_features)
-        self.out_features = width + self.carried
+        self.out_features = expanded_size(n_features, width)
 
     def forward(self, x: Tensor) -> Tensor:
         z = self.scaling(x)

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from perdure.errors import PerdureError
-
-PANEL = 256
-"""Rows of a triangular matrix that are handled in one product."""
+from perdure.learners.gram import PANEL, Gram
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,6 @@ class Fit:
         return max(self.examples - 1 - self.freedom, 1e-9)
 
 
-def add_products(gram: Tensor, phi: Tensor, sign: int) -> None:
-    """G += sign φᵀφ on the lower triangle, which is half of the arithmetic of the whole."""
-    for start in range(0, len(gram), PANEL):
-        stop = start + PANEL
-        gram[start:stop, :stop].addmm_(phi[:, start:stop].T, phi[:, :stop], alpha=sign)
-
-
 def _trace_of_inverse(factor: Tensor) -> float:
     """tr (L Lᵀ)⁻¹ = |L⁻¹|², by overwriting L with its inverse in panels that skip the zeros."""
     size = len(factor)
@@ -62,16 +53,17 @@ def _trace_of_inverse(factor: Tensor) -> float:
     return float(torch.linalg.vector_norm(factor)) ** 2
 
 
-def solve(gram: Tensor, class_sums: Tensor, counts: Tensor, ridge: float) -> Fit:
-    """Minimise Σ |W φ + b - one-hot|² + ridge |W|², from the lower triangle of G = Σ φφᵀ."""
+def solve(gram: Gram, class_sums: Tensor, counts: Tensor, ridge: float) -> Fit:
+    """Minimise Σ |W φ + b - one-hot|² + ridge |W|², over as many φ as `class_sums` has."""
+    size = class_sums.shape[1]
     examples = int(counts.sum())
     shares = counts.double() / examples
     mean = class_sums.sum(0) / examples
     targets = class_sums - counts[:, None] * mean  # Centring both sides leaves the bias free.
-    factor = torch.addr(gram, mean, mean, alpha=-examples)
+    factor = gram.lower(size).addr_(mean, mean, alpha=-examples)
     factor.diagonal().add_(ridge)
     # LAPACK reads columns first, so it can factorise the transposed view where it lies.
-    failed = torch.empty((), dtype=torch.int32, device=gram.device)
+    failed = torch.empty((), dtype=torch.int32, device=factor.device)
     torch.linalg.cholesky_ex(factor.mT, upper=True, out=(factor.mT, failed))
     if failed:
         raise PerdureError(
@@ -87,30 +79,30 @@ def solve(gram: Tensor, class_sums: Tensor, counts: Tensor, ridge: float) -> Fit
         bias=shares - weight @ mean,
         ridge=ridge,
         examples=examples,
-        freedom=max(len(gram) - ridge * _trace_of_inverse(factor), 0.0),
+        freedom=max(size - ridge * _trace_of_inverse(factor), 0.0),
         explained=explained,
         residual=max(variation - explained - ridge * float(weight.square().sum()), 0.0),
         variation=variation,
     )
 
 
-def usual_ridge(gram: Tensor, class_sums: Tensor, counts: Tensor) -> float:
+def usual_ridge(gram: Gram, class_sums: Tensor, counts: Tensor) -> float:
     """4 / √examples times the mean eigenvalue of the centred G, which suits encoder features."""
     examples = int(counts.sum())
-    trace = float(gram.trace())
+    trace = float(gram.diagonal()[: class_sums.shape[1]].sum())
     centred = trace - float(class_sums.sum(0).square().sum()) / examples
     # Identical examples leave only rounding in the centred trace.
-    return 4 / math.sqrt(examples) * max(centred, 1e-6 * trace, 1e-8) / len(gram)
+    return 4 / math.sqrt(examples) * max(centred, 1e-6 * trace, 1e-8) / class_sums.shape[1]
 
 
-def fitted_ridge(gram: Tensor, class_sums: Tensor, counts: Tensor) -> float:
+def fitted_ridge(gram: Gram, class_sums: Tensor, counts: Tensor) -> float:
     """The usual ridge, moved towards noise over weight variance, as in MacKay's evidence rule.
 
     The pilot fit takes half of the features, so it costs an eighth of a solve. One plain step
     falls well short, so the step is taken twice over.
     """
     half = (len(gram) + 1) // 2
-    fewer = gram[:half, :half], class_sums[:, :half], counts
+    fewer = gram, class_sums[:, :half], counts
     pilot = solve(*fewer, usual_ridge(*fewer) * half / len(gram))
     penalty = pilot.ridge * float(pilot.weight.square().sum())
     step = pilot.residual / pilot.spare * pilot.freedom / max(penalty, 1e-30)

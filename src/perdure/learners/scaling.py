@@ -1,5 +1,7 @@
 """How the closed-form learners bring their inputs to a common scale."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -66,6 +68,10 @@ class Scaling(nn.Module):
                 "other's scales: `perdure learn NEW DATA --like OTHER`, or `other.blank()`."
             )
         self.gain.copy_(torch.maximum(self.gain, other.gain))
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Take the entries of a learner's `state` that start with `scaling.`."""
+        self.load_state_dict({name: state[f"scaling.{name}"] for name in self.state_dict()})
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.by_column:

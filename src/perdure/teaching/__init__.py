@@ -1,0 +1,1 @@
+"""What `ContinualClassifier` and `Model` share: named classes, lessons, and the model file."""
