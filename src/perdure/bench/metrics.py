@@ -4,7 +4,7 @@ A matrix is [..., tasks + 1, tasks]: row 0 is the untrained learner, row i follo
 column j is the test of task j + 1. A metric that needs a cell which is NaN is NaN.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,6 +86,14 @@ class Interval:
             return cls(float(values[0]) if len(values) else np.nan, np.nan)
         t = scipy.special.stdtrit(len(values) - 1, 0.975)
         return cls(float(values.mean()), float(t * values.std(ddof=1) / np.sqrt(len(values))))
+
+    @classmethod
+    def paired(
+        cls, seeds: Sequence[int], values: np.ndarray, other_seeds: Sequence[int], others: np.ndarray
+    ) -> "Interval":
+        """The interval of `values` − `others`, over the seeds that both have."""
+        _, own, theirs = np.intersect1d(seeds, other_seeds, return_indices=True)
+        return cls.of(values[own] - others[theirs])
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".1f"

@@ -68,20 +68,45 @@ class Result:
 
     def lead_over(self, other: "Result", metric: str = "acc") -> Interval:
         """The paired difference from `other`, over the seeds that both have."""
-        _, own, others = np.intersect1d(self.seeds, other.seeds, return_indices=True)
-        return Interval.of(self.by_seed(metric)[own] - other.by_seed(metric)[others])
+        return Interval.paired(self.seeds, self.by_seed(metric), other.seeds, other.by_seed(metric))
 
 
 @dataclass(frozen=True)
 class Group:
-    """The settings of one experiment, by key. `tags` say which published rows they answer."""
+    """The settings of one experiment, by key. Groups with the same title make one table.
+
+    Attributes:
+        baseline: the head that the others are paired with. The default is the first.
+        published: the figures that others have published, by key and then by metric.
+        notes: each substitution or shortcut that a reader must know of.
+        is_search: whether it only served to choose a setting, and so was allowed to diverge.
+    """
 
     title: str
     data: str
     keys: list[str]
     seeds: list[int]
     baseline: str | None = None
-    tags: dict[str, Any] = field(default_factory=dict)
+    published: dict[str, dict[str, float]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    is_search: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a diagnostic found for one head.
+
+    Attributes:
+        by_seed: its figures by name, each with a value for every seed from 0.
+        curves: the arrays that its plot shows, by name.
+        key: a hash of all that decides the outcome.
+    """
+
+    head: str
+    by_seed: dict[str, list[float]]
+    curves: dict[str, Any]
+    published: dict[str, float]
+    key: str
 
 
 @dataclass(frozen=True)
@@ -89,18 +114,22 @@ class Section:
     """One table or figure: a `perdure run`, or one preset of `perdure reproduce`.
 
     Attributes:
-        notes: each substitution or shortcut that a reader must know of.
+        notes: what a reader must know, beside the groups' own notes.
         figure: the kind of figure that the section calls for, if any.
-        traces: a diagnostic's arrays, by head and then by name.
     """
 
     name: str
     title: str
     groups: list[Group] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     figure: str | None = None
-    traces: dict[str, dict[str, Any]] = field(default_factory=dict)
     position: int = 0
+
+    @property
+    def all_notes(self) -> list[str]:
+        of_groups = [note for group in self.groups for note in group.notes]
+        return list(dict.fromkeys(of_groups + self.notes))
 
 
 class ResultFolder:
@@ -148,7 +177,10 @@ class ResultFolder:
     def sections(self) -> list[Section]:
         """Every sound section, in the order of the presets."""
         found = filter(None, map(_read, sorted((self.path / "sections").glob("*.json"))))
-        sections = [Section(**one | {"groups": [Group(**g) for g in one["groups"]]}) for one in found]
+        sections = []
+        for one in found:
+            groups, traces = [Group(**g) for g in one["groups"]], [Trace(**t) for t in one["traces"]]
+            sections.append(Section(**one | {"groups": groups, "traces": traces}))
         return sorted(sections, key=lambda section: section.position)
 
 

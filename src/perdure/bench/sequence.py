@@ -66,10 +66,11 @@ class TaskSequence:
         return both[0], both[1]
 
     def _scaled(self, x: Tensor) -> Tensor:
+        """Scale a copy of some rows in place."""
         if self._dataset.image_shape is None or self.scenario.pixels == "unit":
             return x
         mean, deviation = self._dataset.pixel_statistics
-        return (x - mean).div_(deviation)
+        return x.sub_(mean).div_(deviation)
 
     def _shown(self, source: Tensor, rows: Tensor, views: Tensor) -> Tensor:
         """Features [seeds, n, features] for `rows` [seeds, n], under `views` [seeds, 1 or n]."""
@@ -119,7 +120,7 @@ class TaskSequence:
 
     @cached_property
     def _scaled_test(self) -> Tensor:
-        return self._scaled(self._x_test)
+        return self._scaled(self._x_test.clone())
 
     def accuracy(self, learner: Learner, task: int, learnt: int) -> np.ndarray:
         """Each seed's test accuracy on a task in percent, or NaN where the scores are broken.

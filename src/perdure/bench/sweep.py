@@ -12,10 +12,13 @@ from perdure.bench.experiment import Experiment
 from perdure.bench.loading import load_dataset
 from perdure.bench.results import Group, Result, ResultFolder, Run, Section
 from perdure.bench.runner import Job
+from perdure.bench.summary import rows_of, write_summary
 from perdure.bench.workers import all_cores, run_locally
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.devices import resolve_device
 from perdure.progress import Progress, silent
+
+RUN_SECTION = "run"
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,7 @@ def run(
     With `out`, the folder keeps every run, `summary.csv` and `task1.png`, and a later call does
     only what is missing or changed. The other arguments are those of `Resources`.
     """
-    from perdure.bench.report.figures import save_task_1_plot
-    from perdure.bench.summary import write_summary
+    from perdure.bench.report.figures import save_figure, task_1_curves
 
     resources = Resources(jobs, device, scheduler)
     with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
@@ -70,9 +72,10 @@ def run(
         (group,) = complete(folder, [(experiment, dataset)], resources, progress, "Training")
         results = folder.results(group)
         if out is not None:
-            folder.save_section(Section("run", f"{experiment.scenario} {group.data}", [group]))
+            section = Section(RUN_SECTION, group.title, [group])
+            folder.save_section(section)
             write_summary(folder)
-            save_task_1_plot(results, folder.path / "task1.png")
+            save_figure(task_1_curves(rows_of(folder, section)), folder.path / "task1.png")
     return results
 
 
@@ -88,7 +91,9 @@ def complete(
     for experiment, dataset in experiments:
         settings, seeds = experiment.settings(dataset), experiment.seed_list
         keys = [setting.key for setting in settings]
-        groups.append(Group("", settings[0].dataset.name, keys, seeds, experiment.baseline))
+        data = settings[0].dataset.name
+        title = f"{experiment.scenario.capitalize()} {data}"
+        groups.append(Group(title, data, keys, seeds, experiment.baseline))
         if dataset.image_shape:
             _ = settings[0].dataset.pixel_statistics  # Found once here, not in every job.
         for setting in settings:

@@ -127,10 +127,19 @@ class Highway(nn.Module):
 
     def _kept(self, logits: Tensor) -> Tensor:
         if self.ranks_with_numpy:
-            values = logits.numpy()
-            least = np.sort(values)[..., self.dropped, None]
-            return torch.from_numpy((values >= least).astype(values.dtype))
+            kept: Tensor = torch.ops.perdure.all_but_least(logits, self.dropped)
+            return kept
         return logits >= logits.topk(logits.shape[-1] - self.dropped).values[..., -1:]
+
+
+def _all_but_least(logits: Tensor, dropped: int) -> Tensor:
+    values = logits.numpy()
+    return torch.from_numpy((values >= np.sort(values)[..., dropped, None]).astype(values.dtype))
+
+
+# As an operator of PyTorch's, it is seen when a training step is recorded.
+torch.library.define("perdure::all_but_least", "(Tensor logits, int dropped) -> Tensor")
+torch.library.impl("perdure::all_but_least", "cpu", _all_but_least)
 
 
 class Feedforward(nn.Module):

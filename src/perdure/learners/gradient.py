@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from perdure.errors import PerdureError
 from perdure.heads import HeadSpec
 from perdure.learners.base import Learner
-from perdure.learners.tuning import steps_per_block
+from perdure.learners.tuning import keep_freed_memory, rows_per_block
 from perdure.methods import Method, make_method
 from perdure.network import Batch, Gradient, Network
 from perdure.network.custom import CustomNetwork, OwnModule, private_generators
@@ -22,7 +22,7 @@ from perdure.task import Task
 Observer = Callable[[Network, Tensor, Gradient], None]
 """Called after each step with the network, its loss [seeds] and the gradient it descended."""
 
-ROWS_FETCHED_AT_ONCE = 100
+ROWS_AT_ONCE = 50
 
 
 class GradientLearner(Learner):
@@ -57,34 +57,38 @@ class GradientLearner(Learner):
             )
         if not 0 < lr < np.inf or batch_size < 1:
             raise PerdureError("The learning rate and the batch size must be above zero.")
+        keep_freed_memory()
         self.batch_size = batch_size
         head = HeadSpec.parse(head) if isinstance(head, str) else head
         common: dict[str, Any] = {"rate": lr, "task_ids": task_ids, "dtype": dtype}
         common["device"] = torch.device(device)
         self.network: Network
-        self._block_steps = 1
+        self._block_rows = 1
         if isinstance(head, HeadSpec):
             self.network = StackedNetwork(head, n_features, seeds, n_classes, **common)
             if self.method.looks_ahead:
                 entry = self.network.parameters["entry.weight"]
-                self._block_steps = steps_per_block(entry.shape[2], entry.shape[1], batch_size)
+                self._block_rows = rows_per_block(entry.shape[2], entry.shape[1])
         else:
             self.network = CustomNetwork(head, n_features, seeds, n_classes, **common)
 
     def learn(self, task: Task, observer: Observer | None = None) -> None:
         network, method = self.network, self.method
         # An observer may read the weights after any step, so no update can be held back.
-        block_steps = 1 if observer else self._block_steps
+        block_rows = 1 if observer else self._block_rows
         steps = -(-task.size // self.batch_size)
         generators = private_generators(network.seeds[0], network.task + 1, network.device)
         with generators, torch.enable_grad():
             network.begin(task)
             method.begin(network, task)
             for epoch in range(task.epochs):
-                for step, batch in enumerate(self._batches(task, epoch, block_steps)):
+                for step, batch in enumerate(self._batches(task, epoch, block_rows)):
                     network.progress = step / (steps - 1) if steps > 1 else 1.0
-                    loss = method.loss(network, batch)
-                    gradient = network.gradient(loss)
+                    if type(method).loss is Method.loss:
+                        loss, gradient = network.loss_and_gradient(batch)
+                    else:
+                        loss = method.loss(network, batch)
+                        gradient = network.gradient(loss)
                     method.correct(network, gradient)
                     network.descend(gradient)
                     if observer:
@@ -92,18 +96,19 @@ class GradientLearner(Learner):
             method.end(network, task)
             network.finish()
 
-    def _batches(self, task: Task, epoch: int, block_steps: int) -> Iterator[Batch]:
+    def _batches(self, task: Task, epoch: int, block_rows: int) -> Iterator[Batch]:
+        """An epoch's batches, announced to the network in blocks of at least `block_rows`."""
         network, size = self.network, self.batch_size
-        steps = block_steps * max(1, ROWS_FETCHED_AT_ONCE // (block_steps * size))
-        for positions in network.order(task, epoch).split(steps * size, 1):
-            batches = network.batch(task, positions).split(size)
-            for start in range(0, len(batches), block_steps):
-                block = [
-                    self.method.rehearse(network, self._with_noise(batch, task.noise))
-                    for batch in batches[start : start + block_steps]
-                ]
-                network.look_ahead(block)
-                yield from block
+        block: list[Batch] = []
+        for positions in network.order(task, epoch).split(-(-ROWS_AT_ONCE // size) * size, 1):
+            for batch in network.batch(task, positions).split(size):
+                block.append(self.method.rehearse(network, self._with_noise(batch, task.noise)))
+                if len(block) * block[0].size >= block_rows:
+                    network.look_ahead(block)
+                    yield from block
+                    block = []
+        network.look_ahead(block)
+        yield from block
         network.look_ahead([])
 
     def _with_noise(self, batch: Batch, share: float) -> Batch:

@@ -25,14 +25,14 @@ class HAT(Method):
     Within each epoch s rises from 1 / sharpness to sharpness. Gates are never masked.
 
     Attributes:
-        layers: how many hidden layers are masked, from the first. Paper 1 masks 2, paper 2 masks 1.
+        layers: how many hidden layers are masked, from the first. Paper 2 masks only one.
         sparsity: the weight of the penalty on taking up free units.
         sharpness: the largest s, which is also the one used to predict.
         freeze: the share of the gradient that is withheld from units in use. 1 is Serrà's method.
             Less keeps a narrow head learning after its units are all taken.
     """
 
-    layers: int = 1
+    layers: int = 2
     sparsity: float = 0.75
     sharpness: float = 400.0
     freeze: float = 1.0
@@ -52,7 +52,7 @@ class HAT(Method):
         if self.freeze == 1 and (used.mean(-1) > FULL).any():
             warnings.warn(
                 "HAT has used up a layer's capacity, so later tasks can only reuse frozen units. "
-                "A wider head or a larger sparsity would leave them room.",
+                "A wider head would leave them room, and hat:freeze=0.5 keeps all units learning.",
                 PerdureWarning,
                 stacklevel=1,
             )

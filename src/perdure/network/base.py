@@ -114,17 +114,24 @@ class Network(ABC):
 
     def scores(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
         """Differentiable scores [seeds, rows, classes], −∞ for outputs that do not compete."""
-        scores = self._forward(batch, masks)
-        return scores if batch.offset is None else scores + batch.offset
+        return batch.competing(self._forward(batch, masks))
 
     def loss(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
         """The head's own loss for each seed, [seeds]."""
-        return self._row_losses(self.scores(batch, masks), batch.y) @ batch.weight
+        return self._loss_of(self.scores(batch, masks), batch)
+
+    def _loss_of(self, scores: Tensor, batch: Batch) -> Tensor:
+        return self._row_losses(scores, batch.y) @ batch.weight
 
     def gradient(self, loss: Tensor) -> Gradient:
         """The gradient of each seed's `loss` [seeds] for every tensor that is trained."""
         trained = {name: t for name, t in self.state.items() if t.requires_grad}
         return self._backward(loss, trained)
+
+    def loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
+        """`loss` and its `gradient` by the fastest route. Both last only until the next call."""
+        loss = self.loss(batch)
+        return loss, self.gradient(loss)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -207,9 +214,9 @@ class Network(ABC):
     _is_factored = False
     """Whether every parameter's gradient comes as two factors."""
 
+    @abstractmethod
     def variable(self, name: str) -> Tensor:
         """A parameter [seeds, ...] that a penalty in `Method.loss` can be differentiated by."""
-        return self.module.get_parameter(name).view_as(self.parameters[name])
 
     @abstractmethod
     def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor: ...

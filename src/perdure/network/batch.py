@@ -31,6 +31,9 @@ class Batch:
     def size(self) -> int:
         return self.y.shape[1]
 
+    def competing(self, scores: Tensor) -> Tensor:
+        return scores if self.offset is None else scores + self.offset
+
     def rows(self, start: int, stop: int) -> "Batch":
         """A run of rows, with their weights as they are."""
         part = slice(start, stop)
@@ -39,15 +42,21 @@ class Batch:
 
     def at(self, positions: Tensor) -> "Batch":
         """Each seed's own choice of rows, `positions` [seeds, n], weighted as a mean."""
-        index = torch.arange(len(positions), device=positions.device).unsqueeze(1), positions
-        offset = None if self.offset is None else self.offset[index]
-        return Batch.mean_of(self.x[index], self.y[index], offset)
+        seeds = torch.arange(len(positions), device=positions.device).unsqueeze(1)
+        offset = None if self.offset is None else self.offset[seeds, positions]
+        # Selecting whole rows of a matrix copies them several times faster than indexing does.
+        x = self.x.flatten(0, 1).index_select(0, (positions + seeds * self.size).flatten())
+        return Batch.mean_of(x.unflatten(0, positions.shape), self.y.gather(1, positions), offset)
 
     def split(self, size: int) -> list["Batch"]:
         """Batches of `size` rows, each weighted as a mean."""
         parts = self.y.split(size, 1)
         offsets = [None] * len(parts) if self.offset is None else self.offset.split(size, 1)
-        return list(map(Batch.mean_of, self.x.split(size, 1), parts, offsets))
+        full = self.weight.new_full([size], 1 / size)
+        return [
+            Batch(x, y, full, offset) if y.shape[1] == size else Batch.mean_of(x, y, offset)
+            for x, y, offset in zip(self.x.split(size, 1), parts, offsets, strict=True)
+        ]
 
     def joined(self, other: "Batch") -> "Batch":
         """Both batches' rows, so that the loss is the sum of their losses."""

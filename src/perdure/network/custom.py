@@ -64,6 +64,9 @@ class CustomNetwork(Network):
         self._variables: dict[str, Tensor] = dict(trained)
         self.parameters = {name: tensor.data[None] for name, tensor in self._variables.items()}
 
+    def variable(self, name: str) -> Tensor:
+        return self._variables[name][None]
+
     def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
         scores: Tensor = self.module(batch.x[0])[None]
         return scores

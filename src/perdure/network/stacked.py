@@ -1,8 +1,9 @@
 """The fast path: one of perdure's heads, for many seeds at once."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,9 +15,12 @@ from perdure.network.base import Network
 from perdure.network.batch import Batch
 from perdure.network.gradient import Factored, Gradient, dense
 from perdure.network.lookahead import Lookahead
+from perdure.network.recording import Recording
 
 # Rows times seeds per piece of a prediction, so that its activations stay in the cache.
 PREDICTION_ROWS = 2048
+# Recording a step costs as much as it saves in this many.
+STEPS_BEFORE_RECORDING = 5
 
 
 class StackedNetwork(Network):
@@ -32,6 +36,9 @@ class StackedNetwork(Network):
         # For each affine layer's use since the last backward pass: its name, input and output.
         self._tape: list[tuple[str, Tensor, Tensor]] = []
         self._lookahead: Lookahead | None = None
+        # By batch shape, for the current task.
+        self._steps: Counter[tuple[int, bool]] = Counter()
+        self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
         self._hold(self._new_stack(n_classes))
 
     def _new_stack(self, n_classes: int) -> Head:
@@ -40,21 +47,24 @@ class StackedNetwork(Network):
 
     def _hold(self, head: Head) -> None:
         self.module = head
-        self._variables: dict[str, Tensor] = dict(head.named_parameters())
-        self.parameters = {name: tensor.data for name, tensor in self._variables.items()}
-        affine_layers = 0
+        self.parameters = {name: tensor.data for name, tensor in head.named_parameters()}
+        # What autograd must follow itself: at first, whatever no affine layer holds.
+        self._followed: dict[str, Tensor] = dict(head.named_parameters())
         for name, layer in head.named_modules():
             if isinstance(layer, Linear):
                 layer.product = partial(self._taped_product, name)
-                affine_layers += 1
+                del self._followed[f"{name}.weight"], self._followed[f"{name}.bias"]
             if isinstance(layer, Highway):
                 layer.ranks_with_numpy = self.device.type == "cpu"
-        self._is_factored = 2 * affine_layers == len(self.parameters)
+        self._is_factored = not self._followed
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickling parts each parameter from its plain view, so they are tied again.
         self.__dict__.update(state)
         self._hold(self.module)
+
+    def variable(self, name: str) -> Tensor:
+        return self._followed.setdefault(name, self.module.get_parameter(name))
 
     def _taped_product(self, layer: str, x: Tensor) -> Tensor:
         output = affine(x, self.parameters[f"{layer}.weight"], self.parameters[f"{layer}.bias"])
@@ -65,15 +75,45 @@ class StackedNetwork(Network):
             self._tape.append((layer, x.detach(), output.requires_grad_()))
         return output
 
-    def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
-        head = self.module
+    def _enter(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The entry layer's input and output."""
+        bias = self.parameters["entry.bias"]
         if self._lookahead:
-            bias = self.parameters["entry.bias"]
-            entered = self._taped("entry", *self._lookahead.forward(batch, bias))
-        else:
-            entered = self._taped_product("entry", head.input_norm(batch.x))
-        scores: Tensor = head.readout(head.hidden_output(entered, masks))
+            return self._lookahead.forward(batch, bias)
+        x = self.module.input_norm(batch.x)
+        return x, affine(x, self.parameters["entry.weight"], bias)
+
+    def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
+        return self._after_entry(*self._enter(batch), masks)
+
+    def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        head = self.module
+        scores: Tensor = head.readout(head.hidden_output(self._taped("entry", x, entered), masks))
         return scores
+
+    def loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
+        shape = batch.size, batch.offset is None
+        self._steps[shape] += 1
+        # +bn and +ebm, whose weights autograd follows, keep statistics or draw as they go.
+        if self._followed or self._steps[shape] <= STEPS_BEFORE_RECORDING:
+            return super().loss_and_gradient(batch)
+        x, entered = self._enter(batch)
+        inputs = [entered, batch.y, batch.weight] + ([] if batch.offset is None else [batch.offset])
+        if shape not in self._recordings:
+            self._recordings[shape] = Recording(partial(self._from_entry, x), inputs)
+        loss, gradient = self._recordings[shape](inputs)
+        errors = cast(Factored, gradient["entry.weight"]).errors
+        return loss, gradient | {"entry.weight": Factored(errors, x)}
+
+    def _from_entry(self, x: Tensor, entered: Tensor, *rest: Tensor) -> tuple[Tensor, Gradient]:
+        batch = Batch(x, *rest)
+        loss = self._loss_of(batch.competing(self._after_entry(x, entered)), batch)
+        return loss.detach(), self._backward(loss, {})
+
+    def finish(self) -> None:
+        super().finish()
+        self._steps.clear()
+        self._recordings.clear()
 
     def _row_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.module.readout.row_losses(scores, y, self._uniform)
@@ -85,9 +125,9 @@ class StackedNetwork(Network):
 
     def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
         tape, self._tape = self._tape, []
-        direct = self._variables | others
+        direct = self._followed | others
         wanted = [output for _, _, output in tape] + list(direct.values())
-        found = torch.autograd.grad(loss, wanted, torch.ones_like(loss), allow_unused=True)
+        found = torch.autograd.grad(loss.sum(), wanted, allow_unused=True)
         parts: list[tuple[str, Tensor | Factored]] = []
         for (layer, x, _), errors in zip(tape, found, strict=False):
             if errors is not None:

@@ -1,0 +1,180 @@
+"""Running the presets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from perdure.bench.dataset import Dataset
+from perdure.bench.experiment import Experiment
+from perdure.bench.extractor import PAPER_EPOCHS
+from perdure.bench.papers.data import PaperData
+from perdure.bench.papers.presets import Part, Preset, presets
+from perdure.bench.papers.traces import trace_of
+from perdure.bench.results import Group, Result, ResultFolder, Section
+from perdure.bench.summary import write_summary
+from perdure.bench.sweep import Resources, complete
+from perdure.errors import PerdureError, unknown
+from perdure.inputs.devices import resolve_device
+from perdure.progress import Progress, silent
+
+QUICK_SEEDS, QUICK_TASKS, QUICK_EXAMPLES = 2, 3, 100
+QUICK_NOTE = (
+    f"A quick run: at most {QUICK_TASKS} tasks of {QUICK_EXAMPLES} examples. It shows that the "
+    "preset works, and its figures cannot be compared with the published ones."
+)
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """The sections that were made, and why any part of them had to be left out."""
+
+    sections: list[Section]
+    failures: list[str]
+
+
+def reproduce(
+    names: str | Sequence[str] = (),
+    *,
+    out: str | Path,
+    data: Mapping[str, str | Path] | None = None,
+    encoders: Mapping[str, str] | None = None,
+    seeds: int | None = None,
+    pretrain_epochs: int | None = None,
+    quick: bool = False,
+    jobs: int | None = None,
+    device: str = "cpu",
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> Reproduction:
+    """Run the named presets, or all of them, doing only what the folder `out` lacks.
+
+    Args:
+        data: for `mnist`, `fashion-mnist`, `kmnist`, `cifar100` or `cub200`, a local copy or a
+            substitute. `cifar100-features` and `cub200-features` replace paper 2's features alone.
+        encoders: for `cifar100` or `cub200`, an encoder to use instead of paper 2's.
+        seeds: the number of seeds for every setting, instead of the presets' own.
+        pretrain_epochs: for paper 1's extractor. The default is the paper's 200.
+        quick: a small version, which uses the embedded digits for all data that is not given.
+        jobs, device, scheduler: as in `Resources`.
+
+    A data set that cannot be had does not stop the rest; see `Reproduction.failures`.
+    """
+    known = presets()
+    names = [names] if isinstance(names, str) else list(names or known)
+    for name in names:
+        if name not in known:
+            raise unknown("preset", name, known)
+    if seeds is not None and seeds < 1:
+        raise PerdureError(f"seeds must be at least 1, not {seeds}.")
+    folder, resources = ResultFolder(out), Resources(jobs, device, scheduler)
+    epochs = (1 if quick else PAPER_EPOCHS) if pretrain_epochs is None else pretrain_epochs
+    local = resolve_device(resources.local_device)
+    sources = PaperData(data or {}, encoders or {}, epochs, folder.path, quick, local, progress)
+    runner = _PresetRunner(folder, sources, resources, seeds or (QUICK_SEEDS if quick else None))
+    sections = []
+    for name in dict.fromkeys(names):
+        section = replace(runner.run(known[name]), position=1 + list(known).index(name))
+        if section.groups or section.traces:
+            folder.save_section(section)
+            sections.append(section)
+    write_summary(folder)
+    return Reproduction(sections, list(dict.fromkeys(runner.failures)))
+
+
+@dataclass
+class _PresetRunner:
+    folder: ResultFolder
+    sources: PaperData
+    resources: Resources
+    seeds: int | None
+    failures: list[str] = field(default_factory=list)
+
+    def run(self, preset: Preset) -> Section:
+        section = Section(preset.name, preset.title, figure=preset.figure)
+        section.notes.extend([QUICK_NOTE] if self.sources.quick else [])
+        if preset.traces:
+            self._add_traces(preset, section)
+        else:
+            self._add_groups(preset, section)
+        return section
+
+    def _load(self, name: str, section: Section) -> tuple[Dataset, list[str]] | None:
+        try:
+            return self.sources.load(name)
+        except PerdureError as error:
+            self.failures.append(f"{name}: {error}")
+            section.notes.append(f"What needs {name} is left out, since it could not be loaded.")
+            return None
+
+    def _add_traces(self, preset: Preset, section: Section) -> None:
+        first, second = (self._load(name, section) for name in preset.data)
+        if first and second:
+            section.notes.extend(first[1] + second[1])
+            earlier = [trace for saved in self.folder.sections() for trace in saved.traces]
+            examples = QUICK_EXAMPLES if self.sources.quick else None
+            for done, entry in enumerate(preset.traces, 1):
+                work = (entry, first[0], second[0], self.seeds or 10, examples)
+                section.traces.append(trace_of(str(preset.figure), *work, earlier))
+                self.sources.progress(preset.name, done, len(preset.traces))
+
+    def _add_groups(self, preset: Preset, section: Section) -> None:
+        planned: list[tuple[Part, Experiment, Dataset, list[str]]] = []
+        for part in preset.parts():
+            if not (loaded := self._load(part.keys["data"], section)):
+                continue
+            dataset, notes = loaded
+            experiment = Experiment.from_keys(self._fitted(part.keys, dataset))
+            if part.search:
+                search, best = self._search(preset, part, experiment, dataset)
+                section.groups.append(replace(search, notes=notes))
+                planned += [(part, one, dataset, notes) for one in best]
+            else:
+                planned.append((part, experiment, dataset, notes))
+        groups = self._complete(preset, [(one, dataset) for _, one, dataset, _ in planned])
+        previous = None
+        for (part, _, _, notes), group in zip(planned, groups, strict=True):
+            if part is previous:  # Heads at rates of their own are still paired with each other.
+                section.groups[-1].keys.extend(group.keys)
+                continue
+            previous = part
+            settings = [result.settings for result in self.folder.results(group)]
+            figures = [preset.published(part, one["method"], one["head"]) for one in settings]
+            published = {key: one for key, one in zip(group.keys, figures, strict=True) if one}
+            section.groups.append(replace(group, title=part.title, published=published, notes=notes))
+
+    def _fitted(self, keys: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+        """The keys with the user's number of seeds, and cut down if the run is a quick one."""
+        keys = keys | ({"seeds": self.seeds} if self.seeds else {})
+        if not self.sources.quick:
+            return keys
+        keys |= {"examples": QUICK_EXAMPLES, "first_examples": QUICK_EXAMPLES, "tasks": QUICK_TASKS}
+        keys |= {"epochs": 1, "first_epochs": 1, "hidden": 100}
+        if keys["scenario"] == "split":
+            each = min(keys.get("classes_per_task", 2), max(2, dataset.n_classes // QUICK_TASKS))
+            keys |= {"classes_per_task": each, "tasks": min(QUICK_TASKS, dataset.n_classes // each)}
+        return keys
+
+    def _search(
+        self, preset: Preset, part: Part, experiment: Experiment, dataset: Dataset
+    ) -> tuple[Group, list[Experiment]]:
+        """The search's own group, and the experiment for each head at the rate that won."""
+        search = replace(experiment, **(part.search or {}))
+        if self.sources.quick:
+            search = replace(search, seeds=QUICK_SEEDS, lr=search.lr[1::3])
+        (group,) = self._complete(preset, [(search, dataset)])
+        results = self.folder.results(group)
+        best = []
+        for head in experiment.heads:
+            winner = max((one for one in results if one.settings["head"] == head), key=_merit)
+            best.append(replace(experiment, heads=[head], lr=[winner.settings["lr"]]))
+        return replace(group, title=f"{part.title}: the search", is_search=True), best
+
+    def _complete(self, preset: Preset, work: Sequence[tuple[Experiment, Dataset]]) -> list[Group]:
+        return complete(self.folder, work, self.resources, self.sources.progress, preset.name)
+
+
+def _merit(result: Result) -> float:
+    return float(np.nan_to_num(result.by_seed("acc")).mean())  # A diverged seed scores zero.
