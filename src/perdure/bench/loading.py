@@ -65,6 +65,8 @@ def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]
         return path.resolve().name, read_folder(path)
     if path.is_file() and path.suffix.lower() == ".npz":
         return path.stem, read_npz(path)
+    if path.is_file() and path.suffix.lower() in (".gz", ".tgz", ".tar", ".zip"):
+        raise PerdureError(f"{path} is an archive. Unpack it, and give the folder.")
     beside = [str(entry) for entry in path.parent.iterdir()] if path.parent.is_dir() else []
     nearest = difflib.get_close_matches(str(path), [*NAMES, *beside], n=1)
     problem = "is not a data set" if path.exists() else "is neither a known name nor a path"

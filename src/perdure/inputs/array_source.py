@@ -45,6 +45,7 @@ def open_arrays(path: Path, request: Request) -> Source:
 
     def chunks() -> Iterator[Chunk]:
         size = rows_per_chunk(x.shape[1])
+        precision = np.float32 if np.can_cast(x.dtype, np.float32) else np.float64
         label_blocks = y.blocks(size) if y else None
         for number, block in enumerate(x.blocks(size)):
             rows = range(number * size, number * size + len(block))
@@ -53,7 +54,7 @@ def open_arrays(path: Path, request: Request) -> Source:
             if label_blocks:
                 stored_labels = zip(rows, next(label_blocks).reshape(-1), strict=True)
                 labels = [label_text(raw, f"In {path}, y[{row}]") for row, raw in stored_labels]
-            features = block.astype(np.float64 if block.itemsize > 4 else np.float32, copy=False)
+            features = block.astype(precision, copy=False)
             yield Chunk([(str(row),) for row in rows], np.ones(len(rows), bool), features, labels)
             request.progress(f"Reading {path.name}", rows.stop, len(x))
 

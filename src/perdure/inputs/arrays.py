@@ -1,6 +1,8 @@
 """Reading `.npz` files a few rows at a time, never through pickle."""
 
 import math
+import shutil
+import tempfile
 import tokenize
 import zipfile
 import zlib
@@ -14,6 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from perdure.errors import PerdureError
+from perdure.inputs.limits import MAX_LABEL_CHARACTERS
 from perdure.inputs.notices import listed
 
 _DAMAGE = (
@@ -64,15 +67,26 @@ class StoredArray:
         """The array, `rows` rows at a time."""
         with _opened(self.path) as archive, archive.open(f"{self.name}.npy") as member:
             _, by_column, _ = _read_header(member)
-            if by_column:  # No row is whole until the last column has been read.
-                whole = np.frombuffer(member.read(), self.dtype).reshape(self.shape, order="F")
-                yield from (whole[at : at + rows].copy() for at in range(0, len(self), rows))
+            if by_column and rows < len(self):
+                yield from self._blocks_from_columns(member, rows)
                 return
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             for start in range(0, len(self), rows):
                 count = min(rows, len(self) - start)
                 block = np.frombuffer(bytearray(member.read(count * row_bytes)), self.dtype)
-                yield block.reshape(count, *self.shape[1:])
+                yield block.reshape(count, *self.shape[1:], order="F" if by_column else "C")
+
+    def _blocks_from_columns(self, member: IO[bytes], rows: int) -> Iterator[np.ndarray]:
+        """Arrays from data frames are stored by column, and a zip's member is slow to seek in."""
+        with tempfile.TemporaryFile() as unzipped:
+            shutil.copyfileobj(member, unzipped)
+            for start in range(0, len(self), rows):
+                count = min(rows, len(self) - start)
+                columns = np.empty((math.prod(self.shape[1:]), count), self.dtype)
+                for number, column in enumerate(columns):
+                    unzipped.seek((number * len(self) + start) * self.dtype.itemsize)
+                    column[:] = np.frombuffer(unzipped.read(column.nbytes), self.dtype)
+                yield np.ascontiguousarray(columns.T.reshape(count, *self.shape[1:], order="F"))
 
     def read(self) -> np.ndarray:
         (whole,) = self.blocks(len(self))
@@ -116,6 +130,11 @@ def check_numeric(x: StoredArray) -> None:
 
 def check_labels(y: StoredArray, x: StoredArray) -> None:
     """Refuse anything but one label for each row of `x`."""
+    if y.dtype.itemsize > 4 * MAX_LABEL_CHARACTERS:
+        raise PerdureError(
+            f"{y.name!r} in {y.path} has labels longer than the limit of "
+            f"{MAX_LABEL_CHARACTERS:,} characters."
+        )
     if y.shape not in ((len(x),), (len(x), 1)):
         hint = " For one-hot labels, save their argmax(axis=1)." if len(y) == len(x) else ""
         raise PerdureError(

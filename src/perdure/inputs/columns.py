@@ -121,8 +121,8 @@ def _remembered(table: Table, known: InputDescription, label: int | None) -> Rol
     positions = tuple(position for position in found if position is not None)
     if len(set(positions)) < len(positions):
         raise PerdureError(
-            f"The model has columns that differ only in case or spacing, and {table.path} lacks one "
-            f"of them. {table.columns_are()}"
+            f"The model has columns that differ only in case or spacing, and {table.path} lacks "
+            f"one of them. {table.columns_are()}"
         )
     return Roles(label, positions[0]) if known.text else Roles(label, features=positions)
 

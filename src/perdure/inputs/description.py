@@ -1,6 +1,7 @@
 """What a model remembers about its input, so that later data is read in the same way."""
 
 import json
+import re
 import unicodedata
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, get_args
@@ -38,7 +39,9 @@ class EncoderIdentity:
             return f"the encoders differ ({self.name} and {other.name})"
         if self.image_size != other.image_size:
             return f"the image sizes differ ({self.image_size} and {other.image_size})"
-        if self.preprocessing != other.preprocessing:
+        # A commit fixes the settings, even where the Hub's cache holds only some of its files.
+        same_commit = self.revision is not None and self.revision == other.revision
+        if self.preprocessing != other.preprocessing and not same_commit:
             return f"the encoder {other.name} has other preprocessing"
         return None
 
@@ -100,7 +103,7 @@ class InputDescription:
                 **_fields_of(EncoderIdentity, values["encoder"])
             )
             _require(isinstance(encoder.name, str) and isinstance(encoder.weights, str))
-            _require(isinstance(encoder.revision, str | None))
+            _require(encoder.revision is None or _is_commit(encoder.revision))
             _require(isinstance(encoder.preprocessing, dict))
             _require(encoder.image_size is None or _counts_to(encoder.image_size, MAX_IMAGE_SIZE))
         _require(
@@ -118,6 +121,10 @@ class InputDescription:
 def _require(condition: bool) -> None:
     if not condition:
         raise PerdureError("The stored description of the input is damaged.")
+
+
+def _is_commit(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{40}", value))
 
 
 def _counts_to(value: object, limit: int) -> bool:

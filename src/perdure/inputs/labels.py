@@ -61,4 +61,4 @@ def warn_of_lookalikes(labels: Iterable[str], classes: Sequence[str] = ()) -> No
 
 def _loosely(label: str) -> str:
     visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label).casefold()))
-    return re.sub(r"[\s_]+|\.0*$", "", visible)
+    return re.sub(r"[\s_'’]|(?<=[^\W\d])[-–—](?=[^\W\d])|\.0*$", "", visible)

@@ -23,7 +23,7 @@
 - A mistake in the data raises `PerdureError`, possibly after earlier chunks have been given, so
   save nothing until the stream has ended. Data with no usable row is such a mistake.
 - What was skipped or cut is counted, and said in a `PerdureWarning` when the stream ends.
-- Features are float32 or, from a table or a float64 array, float64. A chunk has at most 2,048 rows.
+- Features are float32, or float64 where float32 would lose digits. A chunk has at most 2,048 rows.
 """
 
 import difflib
@@ -133,13 +133,17 @@ def _open_list(data: Iterable[object], labels: Iterable[object] | None, request:
         if len(given) != len(items):
             raise PerdureError(f"There are {len(items):,} items but {len(given):,} labels.")
         names = [label_text(label, f"Item {position}") for position, label in enumerate(given)]
-    if request.known:
-        are_pictures = request.known.kind == "images"
-    else:
-        are_pictures = all(Path(item).suffix.lower() in PICTURE_SUFFIXES for item in items)
-    if are_pictures or any(isinstance(item, os.PathLike) for item in items):
+    if _are_pictures(items, request.known):
         return open_pictures("the list of pictures", [Path(i) for i in items], names, request)
     return open_texts([str(item) for item in items], names, request)
+
+
+def _are_pictures(items: Sequence[str | os.PathLike[str]], known: InputDescription | None) -> bool:
+    if any(isinstance(item, os.PathLike) for item in items) or (known and known.kind == "images"):
+        return True
+    named = [item for item in items if Path(item).suffix.lower() in PICTURE_SUFFIXES]
+    # A folder's listing has strays such as Thumbs.db, and a text may end in ".png".
+    return 2 * len(named) > len(items) and (known is None or any(map(os.path.isfile, named)))
 
 
 def _checked(source: Source, classes: Sequence[str]) -> Iterator[Chunk]:

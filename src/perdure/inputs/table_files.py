@@ -1,7 +1,8 @@
 """Each table format as numbered rows of text. What the rows mean is decided elsewhere, once.
 
 No reader here guesses a type or passes over a line: `007` stays `007`, and rows carry the numbers
-that a spreadsheet would show.
+that a spreadsheet would show. That is why delimited text goes through the standard `csv` reader:
+DuckDB's sniffer takes a last row with a stray comma for the header, and drops all rows above it.
 """
 
 import codecs
@@ -12,7 +13,7 @@ import math
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ Row = tuple[int, list[str]]
 Rows = Generator[Row, None, None]
 
 _JSON_LINES_FOR_HEADER = 1_000
+_PARQUET_ROWS_AT_ONCE = 256
 
 
 class TableFile:
@@ -154,13 +156,17 @@ class ParquetFile(TableFile):
         try:
             with duckdb.connect(config=settings) as database:
                 database.execute("SET enable_progress_bar = false")
-                table = database.read_parquet(pattern, hive_partitioning=False)
-                check_features(len(table.columns) - 1, str(self.path))
-                ((total,),) = table.count("*").fetchall()
-                yield 0, list(table.columns)
-                kinds = [kind.id for kind in table.types]
-                texts = table.project(", ".join(map(_sql_text, range(1, len(kinds) + 1), kinds)))
-                for number, values in enumerate(iter(texts.fetchone, None), 1):
+                source = "read_parquet(?, hive_partitioning = false)"
+                columns = database.execute(f"DESCRIBE FROM {source}", [pattern]).fetchall()
+                check_features(len(columns) - 1, str(self.path))
+                ((total,),) = database.execute(
+                    f"SELECT count(*) FROM {source}", [pattern]
+                ).fetchall()
+                yield 0, [name for name, *_ in columns]
+                texts = (_sql_text(at, kind) for at, (_, kind, *_) in enumerate(columns, 1))
+                result = database.execute(f"SELECT {', '.join(texts)} FROM {source}", [pattern])
+                batches = iter(lambda: result.fetchmany(_PARQUET_ROWS_AT_ONCE), [])
+                for number, values in enumerate(chain.from_iterable(batches), 1):
                     self.done = number / total
                     yield number, [_cell_text(value) for value in values]
         except (duckdb.Error, UnicodeError) as error:
@@ -170,11 +176,11 @@ class ParquetFile(TableFile):
 
 def _sql_text(position: int, kind: str) -> str:
     """Fetch a column as text, unless Python's own spelling of its values is needed."""
-    if kind in ("double", "boolean"):
+    if kind in ("DOUBLE", "BOOLEAN"):
         return f"#{position}"
-    if kind == "float":  # Through text, the float32 nearest to 0.1 becomes 0.1.
+    if kind == "FLOAT":  # Through text, the float32 nearest to 0.1 becomes 0.1.
         return f"#{position}::VARCHAR::DOUBLE"
-    return f"decode(#{position})" if kind == "blob" else f"#{position}::VARCHAR"
+    return f"decode(#{position})" if kind == "BLOB" else f"#{position}::VARCHAR"
 
 
 class WorkbookFile(TableFile):

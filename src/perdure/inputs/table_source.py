@@ -1,5 +1,7 @@
 """A table of numbers or of texts, as chunks."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +15,11 @@ from perdure.inputs.description import InputDescription
 from perdure.inputs.labels import label_text
 from perdure.inputs.notices import Notices
 from perdure.inputs.numerals import NumberReader
-from perdure.inputs.table_files import DelimitedFile
+from perdure.inputs.table_files import DelimitedFile, WorkbookFile
 from perdure.inputs.tables import Block, Table, find_table
 from perdure.inputs.text_source import TEXTS_PER_CHUNK, Texts, text_chunks, text_encoder
+
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
 def open_table(path: Path, request: Request) -> Source:
@@ -30,6 +34,8 @@ def open_table(path: Path, request: Request) -> Source:
     )
     if not isinstance(table.file, DelimitedFile):
         request.refuse_options(f"{path}, which stores numbers as numbers", "decimal")
+    if not isinstance(table.file, WorkbookFile):
+        request.refuse_options(path, "sheet")
     roles = assign_roles(table, request)
     if roles.text is None:
         source = _open_numbers(table, roles, request)
@@ -88,10 +94,16 @@ def _open_numbers(table: Table, roles: Roles, request: Request) -> Source:
         # Spreadsheets write semicolons exactly where the comma is the decimal mark.
         reader = NumberReader(request.options.decimal, separator != ";", typed=separator is None)
         notices = Notices()
+        counts: Counter[str] = Counter()
         for block in _blocks(table, rows_per_chunk(4 * len(table.header)), notices, request):
+            labels = _labels(table, block, roles.label)
+            counts.update(labels or ())
             usable = np.ones(len(block.cells), bool)
-            yield Chunk(
-                block.cells, usable, features(block, reader), _labels(table, block, roles.label)
+            yield Chunk(block.cells, usable, features(block, reader), labels)
+        if labels and counts[labels[-1]] == 1 < counts.total() and _SUMMARY.fullmatch(labels[-1]):
+            raise PerdureError(
+                f"{table.place(block.numbers[-1])} looks like a summary ({labels[-1]!r}), not an "
+                "example. Remove it or, if that is a class, move the row up."
             )
         notices.warn()
 

@@ -77,12 +77,16 @@ class Table:
     def blocks(self, size: int, notices: Notices) -> Iterator[Block]:
         """The rows below the header, up to `size` at a time. Empty rows hold nothing to skip."""
         block, characters, any_rows = Block([], []), 0, False
-        width = len(self.header)
+        width, last_number = len(self.header), self.header_row
         with closing(self.file.rows()) as rows:
             for number, cells in rows:
                 content = "".join(cells)
                 if number == self.header_row or not content.strip():
                     continue
+                if width == 1 and number > last_number + 1:  # Here an empty row is an empty cell.
+                    for empty in range(last_number + 1, number):
+                        notices.add("Skipped empty rows", f"row {empty}")
+                last_number = max(number, last_number)
                 if number < self.header_row:
                     notices.add("Skipped rows above the header", f"row {number}")
                     continue
@@ -104,7 +108,7 @@ class Table:
         yield block
 
     def _repeats_header(self, cells: list[str]) -> bool:
-        # Joining files end to end leaves their headers in. A lone cell may be a text like any other.
+        # Joining files end to end leaves their headers in. A lone cell may be just a text.
         return (
             cells[-1].strip() == self.header[-1]
             and len(cells) > 1
@@ -163,6 +167,10 @@ def find_table(
         raise PerdureError(f"{path} is empty.")
     _, table = max(candidates, key=lambda candidate: candidate[0])
     check_features(len(table.header) - 1, str(path))
+    if "\0" in "".join(table.header):
+        raise PerdureError(
+            f"{path} is not UTF-8 text. If it is a table, give --encoding, such as utf-16-le."
+        )
     return table
 
 

@@ -11,7 +11,7 @@ from perdure.inputs.encoders.base import ImageEncoder
 from perdure.inputs.encoders.files import EncoderFiles
 
 # A CPU is fastest when a batch's activations stay near its caches. A GPU needs enough to fill it.
-_BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 64 * 224**2}
 _LARGEST_BATCH = 256
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -70,13 +71,14 @@ def _checked(
 ) -> Encoder:
     import torch
 
-    if known and known.weights != files.weights:  # Said before the slow loading.
-        _require_same(known, files.identity({}, None))
+    weights = files.weights
+    if known and known.weights != weights:  # Said before the slow loading.
+        _require_same(known, replace(known, name=files.name, weights=weights))
     try:
         vet(files)
-        _ = files.weights
         # Building a network draws its first weights from the global generator.
         with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
             encoder = build()
     except PerdureError:
         raise

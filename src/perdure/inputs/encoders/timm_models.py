@@ -34,14 +34,22 @@ def load(files: EncoderFiles, size: int | None) -> ImageNetwork:
         settings |= {"input_size": (channels, size, size), "crop_pct": 1.0, "crop_mode": "center"}
         if published.get("fixed_input_size"):
             arguments["img_size"] = size
-    # Naming the one file keeps timm from choosing another in the folder, which may be pickle.
-    source = {"file": str(files.folder / "model.safetensors"), "custom_load": False}
+    # Naming the one file keeps timm from choosing another in the folder, which may be pickle. With
+    # the classifier at its stored size, timm insists on finding every weight.
+    stored = {
+        "file": str(files.folder / "model.safetensors"),
+        "custom_load": False,
+        "input_size": published["input_size"],
+        "num_classes": config.get("num_classes", published.get("num_classes", 1000)),
+        "label_offset": 0,
+    }
     model = timm.create_model(
         _architecture(config["architecture"]),
         pretrained=True,
-        pretrained_cfg_overlay=source | {"num_classes": config.get("num_classes", 1000)},
-        **arguments | {"num_classes": 0},
+        pretrained_cfg_overlay=stored,
+        **arguments | {"num_classes": stored["num_classes"]},
     )
+    model.reset_classifier(0)
     transform = timm.data.create_transform(**settings)
     kept = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
     return ImageNetwork(
