@@ -23,7 +23,7 @@ from perdure.inputs.labels import label_text
 from perdure.inputs.notices import listed
 from perdure.teaching import model_file
 from perdure.teaching.export import export_onnx
-from perdure.teaching.knowledge import Knowledge, Label, Rows
+from perdure.teaching.knowledge import Knowledge, Label, Rows, check_same_input
 from perdure.teaching.model_file import PathLike
 from perdure.teaching.settings import Settings
 
@@ -106,7 +106,9 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         if hasattr(self, "_knowledge"):
             x, before, description = self._features(X), self._knowledge, self._description
             if why := before.settings.difference(self._settings(x.shape[1], before.settings.seed)):
-                raise PerdureError(f"This classifier was fitted with {why}. Call fit to start anew.")
+                raise PerdureError(
+                    f"This classifier was fitted with {why}. Call fit to start anew."
+                )
         else:
             trial = clone(self)  # Validation records the width, which a refused call must not.
             x = trial._features(X, reset=True)
@@ -134,8 +136,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
         knowledge = self._knowledge
         for other in others:
             check_is_fitted(other)
-            if why := self._description.difference(other._description):
-                raise PerdureError(f"These models cannot be merged: {why}.")
+            check_same_input(self._description, other._description)
             knowledge = knowledge.merged(other._knowledge, force)
         return self._hold(knowledge)
 
@@ -152,10 +153,8 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
     def blank(self) -> Self:
         """An untaught classifier with these settings and column scales, so the two can merge."""
         check_is_fitted(self)
-        known = self._knowledge
-        empty = Knowledge.empty(known.settings, known.n_features, self.device, like=known)
         blank: Self = clone(self)
-        return blank._hold(empty, self._description)
+        return blank._hold(self._knowledge.blank(self.device), self._description)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable label for each row."""

@@ -1,5 +1,355 @@
-"""Commands."""
+"""The commands that teach, use and look after a model file."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
+
+from perdure.cli import teaching_output as output
+from perdure.cli.terminal import progress_bar, say
+from perdure.errors import PerdureError
+
+if TYPE_CHECKING:
+    from perdure.model import Model
 
 app = typer.Typer()
+
+_PANEL = "Teach a classifier"
+_LITERAL_LABELS = {"ignore_unknown_options": True}  # So that a class may be called -1.
+
+
+def _for_reading(text: str, metavar: str) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Reading the data")
+
+
+def _for_new_model(text: str, metavar: str) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Setting up a new model")
+
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model file.")]
+DataPath = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A folder of pictures, a picture, or a CSV, TSV, Parquet, JSON Lines, xlsx or npz file.",
+    ),
+]
+LabelColumn = Annotated[str | None, _for_reading("The column that holds the classes.", "COLUMN")]
+TextColumn = Annotated[str | None, _for_reading("The column that holds the text.", "COLUMN")]
+Ignored = Annotated[list[str] | None, _for_reading("A column to leave out; repeatable.", "COLUMN")]
+Encoder = Annotated[
+    str | None, _for_reading("A Hugging Face model, or a folder that holds one.", "NAME")
+]
+ImageSize = Annotated[int | None, _for_reading("The side that pictures are resized to.", "PIXELS")]
+Encoding = Annotated[str | None, _for_reading("Of a file that is not UTF-8, as cp1252.", "NAME")]
+Decimal = Annotated[str | None, _for_reading("The decimal mark, '.' or ','.", "MARK")]
+Sheet = Annotated[str | None, _for_reading("The sheet of an xlsx file.", "NAME")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+_READING = ("label", "text", "ignore", "encoder", "image_size", "encoding", "decimal", "sheet")
+_SETTINGS = ("head", "method", "width", "scaling", "hidden", "lr", "batch_size", "epochs", "seed")
+
+
+def _given(context: typer.Context, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := context.params.get(name)) is not None}
+
+
+@dataclass
+class _Change:
+    """Keeps Ctrl-C truthful: it works until the model is about to be written, and not after."""
+
+    path: Path
+
+    def __enter__(self) -> "_Change":
+        self._handler = signal.getsignal(signal.SIGINT)
+        return self
+
+    def commit(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        signal.signal(signal.SIGINT, self._handler)
+        if kind is KeyboardInterrupt:
+            say(f"Interrupted. {self.path} is as it was.")
+            raise typer.Exit(130)
+
+
+@contextmanager
+def _editing(
+    path: Path, device: str = "cpu", new: dict[str, Any] | None = None, like: Path | None = None
+) -> Iterator["Model"]:
+    """Yield the model at `path` to change, or one with the settings `new` if there is none."""
+    with _Change(path) as change, progress_bar() as progress:
+        from perdure.model import Model
+
+        fresh = None
+        if like and path.exists():
+            raise PerdureError(f"--like sets up a new model, but {path} exists already.")
+        if like:
+            fresh = Model.load(like, device, progress).blank()
+        elif new is not None and not path.exists():
+            fresh = Model(device=device, progress=progress, **new)
+        with Model.editing(path, fresh, device, progress) as model:
+            model.require_settings(**new or {})
+            yield model
+            change.commit()
+
+
+@contextmanager
+def _using(path: Path | None, device: str = "cpu", bar: bool = True) -> Iterator["Model"]:
+    from perdure.model import Model
+
+    with ExitStack() as stack:
+        model = Model.load(path, device) if path else Model(device=device)
+        if bar:
+            model.progress = stack.enter_context(progress_bar())
+        yield model
+
+
+@app.command(rich_help_panel=_PANEL)
+def learn(
+    context: typer.Context,
+    path: ModelPath,
+    data: DataPath,
+    undo: Annotated[bool, Option("--undo", help="Subtract DATA, an earlier lesson.")] = False,
+    force: Annotated[
+        bool, Option("--force", help="Teach a lesson again, or undo rows that are no whole lesson.")
+    ] = False,
+    device: Device = "auto",
+    label: LabelColumn = None,
+    text: TextColumn = None,
+    ignore: Ignored = None,
+    encoder: Encoder = None,
+    image_size: ImageSize = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    head: Annotated[
+        str | None, _for_new_model("exact (the default), ncm, or a network as mhc:0.1+lwn.", "NAME")
+    ] = None,
+    method: Annotated[
+        str | None, _for_new_model("For a network: naive (the default), er, gem or ewc.", "NAME")
+    ] = None,
+    width: Annotated[int | None, _for_new_model("The random units of exact.", "N")] = None,
+    scaling: Annotated[str | None, _for_new_model("auto, rows, columns or none.", "KIND")] = None,
+    hidden: Annotated[int | None, _for_new_model("A network's width.", "N")] = None,
+    lr: Annotated[float | None, _for_new_model("A network's learning rate.", "X")] = None,
+    batch_size: Annotated[int | None, _for_new_model("A network's rows per step.", "N")] = None,
+    epochs: Annotated[int | None, _for_new_model("A network's passes per lesson.", "N")] = None,
+    seed: Annotated[int | None, _for_new_model("Of the random layer or network.", "N")] = None,
+    like: Annotated[
+        Path | None,
+        _for_new_model(
+            "Take another model's settings and scales, to merge with it later.", "MODEL"
+        ),
+    ] = None,
+) -> None:
+    """Teach MODEL the classes in DATA. The first lesson creates it."""
+    reading, settings = _given(context, _READING), _given(context, _SETTINGS)
+    if undo:
+        with _editing(path, device, like=like) as model:
+            model.require_settings(**settings)
+            before = set(model.classes)
+            counts = model.undo(data, force=force, **reading)
+        output.show_undo(counts, sorted(before.difference(model.classes)))
+    else:
+        with _editing(path, device, settings, like) as model:
+            is_first = not model.classes
+            report = model.learn(data, force=force, **reading)
+        output.show_lesson(report, model.description if is_first else None)
+    output.show_totals(path, model)
+
+
+@app.command(rich_help_panel=_PANEL)
+def predict(
+    context: typer.Context,
+    path: ModelPath,
+    data: DataPath,
+    min_confidence: Annotated[
+        float, Option(metavar="P", help="Answer 'unknown' below this probability, from 0 to 1.")
+    ] = 0.0,
+    unknown: Annotated[str, Option(metavar="WORD", help="What to answer instead.")] = "unknown",
+    top: Annotated[int, Option(metavar="N", help="List the N most probable classes.")] = 1,
+    device: Device = "auto",
+    label: LabelColumn = None,
+    text: TextColumn = None,
+    ignore: Ignored = None,
+    encoder: Encoder = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> None:
+    """Print CSV with a label and a confidence for each row or picture of DATA."""
+    # On a terminal the rows themselves show the progress, and a bar would cut through them.
+    with _using(path, device, bar=not sys.stdout.isatty()) as model:
+        reading = _given(context, _READING)
+        answers = model.answers(data, top=top, min_confidence=min_confidence, **reading)
+        answers.write_csv(output.csv_stream(), unknown)
+
+
+@app.command(rich_help_panel=_PANEL)
+def evaluate(
+    context: typer.Context,
+    path: ModelPath,
+    data: DataPath,
+    as_json: AsJson = False,
+    plot: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Where the confusion plot goes. By default, beside MODEL."),
+    ] = None,
+    no_plot: Annotated[bool, Option("--no-plot", help="Draw no plot.")] = False,
+    device: Device = "auto",
+    label: LabelColumn = None,
+    text: TextColumn = None,
+    ignore: Ignored = None,
+    encoder: Encoder = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> None:
+    """Score MODEL on labelled DATA, class by class, and plot its confusions."""
+    if plot:
+        from perdure.teaching.confusion_plot import check_format
+
+        check_format(plot)
+    with _using(path, device) as model:
+        evaluation = model.evaluate(data, **_given(context, _READING))
+    if as_json:
+        print(json.dumps(evaluation.to_json(), indent=2))
+    else:
+        output.show_evaluation(evaluation)
+    if no_plot:
+        return
+    target = plot or path.with_name(f"{path.stem}-confusion.png")
+    try:
+        evaluation.plot(target)
+        say(f"The confusion plot is in {target}.")
+    except OSError as error:
+        if plot:
+            raise
+        say(f"Warning: Could not save {target} ({error.strerror}). Choose a place with --plot.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def info(path: ModelPath, as_json: AsJson = False) -> None:
+    """Show a model's classes, lessons and size, and what it retains about the data."""
+    with _using(path, bar=False) as model:
+        facts = model.info() | {"file_bytes": path.expanduser().stat().st_size}
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    else:
+        output.show_info(facts, model.description)
+
+
+@app.command(rich_help_panel=_PANEL)
+def embed(
+    context: typer.Context,
+    data: DataPath,
+    out: Annotated[Path, Argument(metavar="OUT.npz", help="The file to write.")],
+    like: Annotated[
+        Path | None, Option(metavar="MODEL", help="Use this model's encoder and columns.")
+    ] = None,
+    device: Device = "auto",
+    label: LabelColumn = None,
+    text: TextColumn = None,
+    ignore: Ignored = None,
+    encoder: Encoder = None,
+    image_size: ImageSize = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> None:
+    """Save the features of DATA, to learn from or to feed to an exported model."""
+    if out.exists() and data.exists() and out.samefile(data):
+        raise PerdureError(f"{out} is the data itself. Choose another name for the features.")
+    with _using(like, device) as model:
+        rows, width = model.embed(data, out, **_given(context, _READING))
+    output.show(f"Saved {output.counted(rows, 'row')} of {width:,} features in {out}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def merge(
+    out: Annotated[Path, Argument(metavar="OUT", help="A new file, or one of the models.")],
+    paths: Annotated[list[Path], Argument(metavar="MODEL MODEL...", help="The models to add up.")],
+    force: Annotated[bool, Option("--force", help="Let a shared lesson count double.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Add up models that were taught separately into the one that all their data would give."""
+    if len(paths) < 2:
+        raise PerdureError("Name the file to write, and then at least two models to merge.")
+    with _Change(out) as change:
+        from perdure.model import Model
+        from perdure.storage import locked
+
+        with locked(out):
+            if out.exists() and out.resolve() not in [path.resolve() for path in paths]:
+                raise PerdureError(
+                    f"{out} exists, and the merge would replace it. Choose a new name, or list it "
+                    "among the models too."
+                )
+            model = Model.load(paths[0], device)
+            for path in paths[1:]:
+                other = Model.load(path, device)
+                try:
+                    model.merge(other, force=force)
+                except PerdureError as error:
+                    raise PerdureError(f"At {path}: {error}") from error
+            change.commit()
+            model.save(out)
+    output.show_totals(out, model)
+
+
+@app.command(rich_help_panel=_PANEL, context_settings=_LITERAL_LABELS)
+def rename(
+    path: ModelPath,
+    old: Annotated[str, Argument(metavar="OLD", help="The class.")],
+    new: Annotated[str, Argument(metavar="NEW", help="Its new name.")],
+    pool: Annotated[bool, Option("--pool", help="If NEW is a class, make the two one.")] = False,
+) -> None:
+    """Give a class another name."""
+    with _editing(path) as model:
+        model.rename(old, new, pool=pool)
+    output.show(f"{old!r} is now {new!r}.")
+    output.show_totals(path, model)
+
+
+@app.command(rich_help_panel=_PANEL, context_settings=_LITERAL_LABELS)
+def drop(
+    path: ModelPath, name: Annotated[str, Argument(metavar="CLASS", help="The class.")]
+) -> None:
+    """Stop a class from being predicted. It erases nothing; `learn --undo` does."""
+    with _editing(path) as model:
+        model.drop(name)
+    output.show(f"{name!r} is no longer predicted. What its examples taught is still in the model.")
+    output.show_totals(path, model)
+
+
+@app.command(rich_help_panel=_PANEL)
+def revert(path: ModelPath) -> None:
+    """Take back the last learn, drop, rename or merge. Reverting again brings it back."""
+    with _Change(path) as change:
+        from perdure.model import Model
+
+        change.commit()
+        model = Model.revert(path)
+    output.show("Took back the last change. Reverting again brings it back.")
+    output.show_totals(path, model)
+
+
+@app.command(rich_help_panel=_PANEL)
+def export(
+    path: ModelPath, out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")]
+) -> None:
+    """Write one ONNX file from features to probabilities, with the class names inside."""
+    with _using(path, bar=False) as model:
+        model.export(out)
+    classes = output.counted(len(model.classes), "class")
+    output.show(f"Saved {out}, from {model.description.n_features:,} features to {classes}.")

@@ -51,7 +51,9 @@ class ClosedFormLearner(Learner):
 
     def fork(self) -> Self:
         """A copy that learns on its own. What never changes in place is shared, not copied."""
-        shared = [*self.features.buffers(recurse=False)] if self.features is not self.scaling else []
+        shared = (
+            [*self.features.buffers(recurse=False)] if self.features is not self.scaling else []
+        )
         return copy.deepcopy(self, {id(part): part for part in (*shared, self._solution)})
 
     def add(self, x: Tensor, y: Tensor, sign: int = 1) -> None:
@@ -129,12 +131,11 @@ class ClosedFormLearner(Learner):
     def state(self) -> dict[str, Tensor]:
         """The sums, and the weights too, so that a saved learner predicts without a solve."""
         weight, bias = self.solution()
-        scaling = self.scaling.state_dict(prefix="scaling.")
         sums = {"counts": self.counts, "class_sums": self.class_sums}
-        return {**scaling, **sums, "weight": weight, "bias": bias}
+        return {**self.scaling.state(), **sums, "weight": weight, "bias": bias}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.scaling.restore(state)
+        self.scaling.load_state(state)
         self.counts, self.class_sums, weight, bias = (
             state[name].to(self.device, copy=True)
             for name in ("counts", "class_sums", "weight", "bias")

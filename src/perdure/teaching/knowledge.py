@@ -1,15 +1,18 @@
 """A learner with names for its outputs, and every change that can be made to one."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from perdure.errors import PerdureError, PerdureWarning
+from perdure.inputs.description import InputDescription
 from perdure.inputs.devices import resolve_device
 from perdure.inputs.labels import label_text
 from perdure.inputs.limits import check_classes, check_features
@@ -23,6 +26,7 @@ Label = str | int | float | bool
 
 FEW_EXAMPLES = 5
 OUTNUMBERED = 100
+_WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(frozen=True)
@@ -58,18 +62,18 @@ class Knowledge:
     history: History = History()  # noqa: RUF009 (It is frozen.)
 
     @classmethod
-    def empty(
-        cls, settings: Settings, n_features: int, device: str, like: "Knowledge | None" = None
-    ) -> "Knowledge":
-        """Knowledge of nothing. With `like` it scales its inputs as that one does."""
+    def empty(cls, settings: Settings, n_features: int, device: str) -> "Knowledge":
         check_features(n_features)
         settings = settings.resolved(n_features)
-        learner = settings.learner(n_features, 0, resolve_device(device))
-        if like:
-            learner.scaling.load_state_dict(like.learner.scaling.state_dict())
-        return cls(settings, n_features, learner)
+        return cls(settings, n_features, settings.learner(n_features, 0, resolve_device(device)))
 
-    @property
+    def blank(self, device: str) -> "Knowledge":
+        """Knowledge of nothing, which scales its inputs as this does."""
+        blank = self.empty(self.settings, self.n_features, device)
+        blank.learner.scaling.load_state(self.learner.scaling.state())
+        return blank
+
+    @cached_property
     def names(self) -> list[str]:
         return [label_text(label) for label in self.labels]
 
@@ -78,7 +82,7 @@ class Knowledge:
         """Examples per class, dropped ones included."""
         return dict(zip(self.names, self.learner.counts.tolist(), strict=True))
 
-    @property
+    @cached_property
     def predicted(self) -> list[int]:
         """The outputs that compete, in the order of their sorted labels."""
         kept = [output for output, name in enumerate(self.names) if name not in self.dropped]
@@ -87,6 +91,10 @@ class Knowledge:
     @property
     def classes(self) -> list[Label]:
         return [self.labels[output] for output in self.predicted]
+
+    @property
+    def class_names(self) -> list[str]:
+        return [self.names[output] for output in self.predicted]
 
     def logits(self, features: np.ndarray) -> Tensor:
         """float64 [rows, classes], in the order of `classes`."""
@@ -175,12 +183,8 @@ class Knowledge:
     def merged(self, other: "Knowledge", force: bool = False) -> "Knowledge":
         """What one model would know that had been taught the lessons of both."""
         learner, theirs = self._sums("be merged").fork(), other._sums("be merged")
-        if self.n_features != other.n_features:
-            raise PerdureError(
-                f"One model has {self.n_features:,} features and the other {other.n_features:,}."
-            )
         if why := _summing(self.settings).difference(_summing(other.settings)):
-            raise PerdureError(f"Models merge only if they were set up alike. The first has {why}.")
+            raise PerdureError(f"These models cannot be merged: the first has {why}.")
         shared = [lesson.name for lesson in other.history.lessons if self.history.find(lesson)]
         if shared and not force:
             raise PerdureError(
@@ -204,7 +208,7 @@ class Knowledge:
 
     def renamed(self, old: Label, new: Label, pool: bool = False) -> "Knowledge":
         """With class `old` called `new`. If `new` is a class already, `pool` makes the two one."""
-        output, names, name = self._output(old), self.names, label_text(new, "The renamed class")
+        output, names, name = self._output(old), [*self.names], label_text(new, "The renamed class")
         was, labels, learner = names[output], list(self.labels), self.learner
         dropped = self.dropped - {was} | ({name} if was in self.dropped else set())
         if name == was or name not in names:
@@ -252,16 +256,23 @@ class Knowledge:
         return self.learner
 
     def _alike(self, labels: Sequence[Label]) -> tuple[Label, ...]:
-        """One array cannot hold both numbers and text, so numbers that meet text become text."""
+        """One array cannot hold both numbers and text, so a mixture becomes all one or the other."""
         if len({isinstance(label, str) for label in labels}) < 2:
             return tuple(labels)
         if self.labels and not isinstance(self.labels[0], str):
+            if all(_WHOLE_NUMBER.fullmatch(label) for label in labels if isinstance(label, str)):
+                return tuple(int(label) if isinstance(label, str) else label for label in labels)
             _warn("The labels were numbers and some are now text, so all are given back as text.")
         return tuple(label if isinstance(label, str) else label_text(label) for label in labels)
 
     def repeats(self, earlier: "Knowledge") -> Lesson | None:
         """The lesson of `earlier` that has the rows of this one's latest."""
         return earlier.history.find(self.history.lessons[-1])
+
+
+def check_same_input(mine: InputDescription, theirs: InputDescription) -> None:
+    if why := mine.difference(theirs):
+        raise PerdureError(f"These models cannot be merged: {why}.")
 
 
 def _summing(settings: Settings) -> Settings:

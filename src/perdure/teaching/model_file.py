@@ -76,7 +76,14 @@ def load(path: PathLike, device: str = "cpu") -> tuple[Knowledge, InputDescripti
         return _rebuilt(json.loads(record), tensors, device)
     except PerdureError as error:
         raise tensor_file.damaged(path, str(error).rstrip(".")) from error
-    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+    except (
+        AttributeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise tensor_file.damaged(path, "its record lacks a value or has a wrong one") from error
 
 
@@ -161,7 +168,9 @@ def _check_network(
             shape = (1, max(kept, 1), *shape[2:])
         elif name == "method.sizes":
             shape = (int(tensors["tasks"].sum()),)
-            _require(bool(((tensor > 0) & (tensor <= kept)).all() and tensor.sum() == kept), "sizes")
+            _require(
+                bool(((tensor > 0) & (tensor <= kept)).all() and tensor.sum() == kept), "sizes"
+            )
         _require((tensor.dtype, tensor.shape) == (layout[name].dtype, shape), "tensors")
     _require(0 < int(tensors["tasks"]) < _MAX_EXAMPLES, "counts")
     _require(not kept or all(0 <= y < n_classes for y in tensors["method.y"][0].tolist()), "labels")

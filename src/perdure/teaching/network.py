@@ -76,7 +76,9 @@ class NetworkLearner:
 
             y = torch.cat(outputs)
             taught = self._grown_for(y)
-            self._trained.learn(Task(y[None], inputs, self._competing(taught), self._epochs(len(y))))
+            self._trained.learn(
+                Task(y[None], inputs, self._competing(taught), self._epochs(len(y)))
+            )
         self.counts, self._module = self.counts + taught, None
         if not all(tensor.isfinite().all() for tensor in self.state().values()):
             raise PerdureError("Training diverged, so the lesson was not kept. Use a smaller lr.")
@@ -121,10 +123,9 @@ class NetworkLearner:
         return logits[None]
 
     def state(self) -> dict[str, Tensor]:
-        scaling = self.scaling.state_dict(prefix="scaling.")
-        return {**scaling, "counts": self.counts, **self._trained.state()}
+        return {**self.scaling.state(), "counts": self.counts, **self._trained.state()}
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.scaling.restore(state)
+        self.scaling.load_state(state)
         self._trained.load_state(state)
         self.counts, self._module = state["counts"].clone(), None

@@ -44,11 +44,15 @@ def serialised(record: str, tensors: Mapping[str, Tensor]) -> bytes:
         raise PerdureError(f"The model cannot be saved ({error}).") from error
 
 
-def read(path: Path) -> tuple[str, dict[str, Tensor]]:
-    """The record and the tensors, checked against the checksum."""
+def require_file(path: Path) -> None:
     if not path.is_file():
         what = "is not a file" if path.exists() else "does not exist"
         raise PerdureError(f"The model {path} {what}. `perdure learn MODEL DATA` makes one.")
+
+
+def read(path: Path) -> tuple[str, dict[str, Tensor]]:
+    """The record and the tensors, checked against the checksum."""
+    require_file(path)
     # One open file serves for both reads, so a save in between cannot mix two versions.
     with path.open("rb", buffering=0) as file:
         length = int.from_bytes(file.read(8), "little")
