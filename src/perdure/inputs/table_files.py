@@ -8,6 +8,7 @@ DuckDB's sniffer takes a last row with a stray comma for the header, and drops a
 import codecs
 import csv
 import glob
+import io
 import json
 import math
 import warnings
@@ -56,7 +57,8 @@ class _TextFile(TableFile):
         size = max(self.path.stat().st_size, 1)
         try:
             is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
-            with self.path.open(encoding="utf-8-sig" if is_utf8 else self._encoding) as file:
+            encoding = "utf-8-sig" if is_utf8 else self._encoding
+            with self.path.open("rb") as stored, io.TextIOWrapper(stored, encoding) as file:
                 for count, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), "")):
                     if len(line) == MAX_LINE_CHARACTERS:
                         raise PerdureError(
@@ -64,7 +66,7 @@ class _TextFile(TableFile):
                             f"{MAX_LINE_CHARACTERS:,} characters."
                         )
                     if count % 256 == 0:
-                        self.done = file.buffer.tell() / size
+                        self.done = stored.tell() / size
                     yield line
         except LookupError as error:
             raise PerdureError(
@@ -156,6 +158,9 @@ class ParquetFile(TableFile):
         try:
             with duckdb.connect(config=settings) as database:
                 database.execute("SET enable_progress_bar = false")
+                # Otherwise it holds a whole row group, and pandas writes a million rows to one.
+                database.execute("SET disable_parquet_prefetching = true")
+                database.execute("SET streaming_buffer_size = '1MB'")
                 source = "read_parquet(?, hive_partitioning = false)"
                 columns = database.execute(f"DESCRIBE FROM {source}", [pattern]).fetchall()
                 check_features(len(columns) - 1, str(self.path))
