@@ -150,7 +150,9 @@ def _check_type(name: str, value: object, annotation: object) -> None:
     allowed = LISTS.get(name) or get_args(annotation) or (annotation,)
     allowed = (*allowed, int) if float in allowed else allowed
     values = value if name in LISTS and isinstance(value, list | tuple) else [value]
-    if not all(type(one) in allowed or (isinstance(one, Path) and name == "data") for one in values):
+    if not all(
+        type(one) in allowed or (isinstance(one, Path) and name == "data") for one in values
+    ):
         words = {str: "text in quotes", float: "a number", int: "a whole number"}
         wanted = next((word for kind, word in words.items() if kind in allowed), "true or false")
         raise PerdureError(f"{name} must be {wanted}, not {value!r}.")

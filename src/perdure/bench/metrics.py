@@ -89,7 +89,11 @@ class Interval:
 
     @classmethod
     def paired(
-        cls, seeds: Sequence[int], values: np.ndarray, other_seeds: Sequence[int], others: np.ndarray
+        cls,
+        seeds: Sequence[int],
+        values: np.ndarray,
+        other_seeds: Sequence[int],
+        others: np.ndarray,
     ) -> "Interval":
         """The interval of `values` − `others`, over the seeds that both have."""
         _, own, theirs = np.intersect1d(seeds, other_seeds, return_indices=True)

@@ -179,7 +179,10 @@ class ResultFolder:
         found = filter(None, map(_read, sorted((self.path / "sections").glob("*.json"))))
         sections = []
         for one in found:
-            groups, traces = [Group(**g) for g in one["groups"]], [Trace(**t) for t in one["traces"]]
+            groups, traces = (
+                [Group(**g) for g in one["groups"]],
+                [Trace(**t) for t in one["traces"]],
+            )
             sections.append(Section(**one | {"groups": groups, "traces": traces}))
         return sorted(sections, key=lambda section: section.position)
 

@@ -38,10 +38,10 @@ class TaskSequence:
         self._x_test = torch.as_tensor(dataset.x_test, device=device)
 
         # [tasks, seeds, features] orders of the features, or [tasks, seeds] angles in radians.
-        self._views = torch.zeros(self.n_tasks, len(seeds), device=device)
+        self.views = torch.zeros(self.n_tasks, len(seeds), device=device)
         if scenario.scenario != "split":
             views = [[self._view(seed, task) for seed in seeds] for task in range(self.n_tasks)]
-            self._views = torch.as_tensor(np.array(views), device=device)
+            self.views = torch.as_tensor(np.array(views), device=device)
 
     def _view(self, seed: int, task: int) -> np.ndarray | float:
         random, width = stream(seed, self.scenario.scenario, task), self._dataset.n_features
@@ -94,7 +94,7 @@ class TaskSequence:
     def task(self, task: int) -> Task:
         """The training task with this id, which counts from 0."""
         rows, y = self._labelled_rows(task, "train")
-        views = self._views[task].unsqueeze(1)
+        views = self.views[task].unsqueeze(1)
 
         def inputs(positions: Tensor) -> Tensor:
             return self._shown(self._x_train, rows.gather(1, positions), views)
@@ -111,10 +111,12 @@ class TaskSequence:
         seeds = torch.arange(len(rows), device=self._device).unsqueeze(1)
 
         def inputs(positions: Tensor) -> Tensor:
-            views = self._views[tasks[positions], seeds]
+            views = self.views[tasks[positions], seeds]
             return self._shown(self._x_train, rows.gather(1, positions), views)
 
-        masks = [mask for task in range(self.n_tasks) if (mask := self._competing(task)) is not None]
+        masks = [
+            mask for task in range(self.n_tasks) if (mask := self._competing(task)) is not None
+        ]
         competing = torch.stack(masks)[tasks] if masks else None
         return Task(y, inputs, competing, noise=self.scenario.noise)
 
@@ -134,9 +136,9 @@ class TaskSequence:
         given = task if learner.needs_task_id else None
         if self.scenario.scenario == "permuted":
             pieces = self._scaled_test.split(10 * TEST_ROWS_AT_ONCE)
-            scores = (learner.permuted_scores(x, self._views[task], given) for x in pieces)
+            scores = (learner.permuted_scores(x, self.views[task], given) for x in pieces)
         else:
-            views = self._views[task].unsqueeze(1)
+            views = self.views[task].unsqueeze(1)
             shown = (self._shown(self._x_test, r, views) for r in rows.split(TEST_ROWS_AT_ONCE, 1))
             scores = (learner.scores(x, given) for x in shown)
         tops = [piece[..., outputs].max(-1) for piece in scores]

@@ -101,7 +101,8 @@ def paired(rows: Sequence[Row], head: str | None = None) -> list[Row]:
 
     def baseline(row: Row) -> Row | None:
         nearest = max(
-            candidates, key=lambda one: (one.method == row.method, one.about["lr"] == row.about["lr"])
+            candidates,
+            key=lambda one: (one.method == row.method, one.about["lr"] == row.about["lr"]),
         )
         return None if nearest is row else nearest
 
@@ -174,7 +175,9 @@ def read_summary(path: str | Path) -> list[Row]:
             for name, value in record.items()
             if name.startswith("published_") and value
         }
-        about: dict[str, Any] = {k: record.get(k) for k in ("data", "protocol", "scenario", "notes")}
+        about: dict[str, Any] = {
+            k: record.get(k) for k in ("data", "protocol", "scenario", "notes")
+        }
         about["task_id"] = record.get("task_id") == "True"
         for name, kind in (("lr", float), ("tasks", int), ("state_bytes", int)):
             about[name] = kind(record[name]) if record.get(name) else None

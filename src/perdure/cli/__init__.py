@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from perdure.cli import research, teaching
+from perdure.cli import demo, research, teaching
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(demo.app)
 app.add_typer(research.app)
 app.add_typer(teaching.app)
 

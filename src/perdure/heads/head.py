@@ -66,10 +66,6 @@ class Head(nn.Module):
             h = layer(norm(h), gate, mask)
         return h
 
-    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        """The head's own mean loss: cross-entropy, or with `+ebm` the contrastive one."""
-        return self.readout.row_losses(logits, y, _global_uniform).mean()
-
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
         """How far the units in use rely on each parameter, from 0 to 1.
 
@@ -89,10 +85,6 @@ def _hidden_norm(spec: HeadSpec) -> nn.Module:
     norms: list[nn.Module] = [BatchNorm(spec.hidden)] if "bn" in spec.options else []
     norms += [LWN()] if spec.has_lwn_on("hidden") else []
     return norms[0] if len(norms) == 1 else nn.Sequential(*norms)
-
-
-def _global_uniform(y: Tensor) -> Tensor:
-    return torch.rand(y.shape, device=y.device)
 
 
 def make_head(

@@ -125,7 +125,9 @@ class GradientLearner(Learner):
 
     def scores(self, x: Tensor, task: int | None = None) -> Tensor:
         network = self.network
-        return network.predict(x.to(network.device, network.dtype), self.method.masks(network, task))
+        return network.predict(
+            x.to(network.device, network.dtype), self.method.masks(network, task)
+        )
 
     def permuted_scores(self, x: Tensor, columns: Tensor, task: int | None = None) -> Tensor:
         network = self.network

@@ -117,11 +117,8 @@ class Network(ABC):
         return batch.competing(self._forward(batch, masks))
 
     def loss(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
-        """The head's own loss for each seed, [seeds]."""
-        return self._loss_of(self.scores(batch, masks), batch)
-
-    def _loss_of(self, scores: Tensor, batch: Batch) -> Tensor:
-        return self._row_losses(scores, batch.y) @ batch.weight
+        """The cross-entropy for each seed, [seeds]."""
+        return batch.loss(self.scores(batch, masks))
 
     def gradient(self, loss: Tensor) -> Gradient:
         """The gradient of each seed's `loss` [seeds] for every tensor that is trained."""
@@ -220,9 +217,6 @@ class Network(ABC):
 
     @abstractmethod
     def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor: ...
-
-    @abstractmethod
-    def _row_losses(self, scores: Tensor, y: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:

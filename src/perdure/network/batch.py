@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,11 @@ class Batch:
 
     def competing(self, scores: Tensor) -> Tensor:
         return scores if self.offset is None else scores + self.offset
+
+    def loss(self, scores: Tensor) -> Tensor:
+        """Each seed's cross-entropy [seeds], for `scores` [seeds, rows, classes]."""
+        by_row = functional.cross_entropy(scores.flatten(0, 1), self.y.flatten(), reduction="none")
+        return by_row.view_as(self.y) @ self.weight
 
     def rows(self, start: int, stop: int) -> "Batch":
         """A run of rows, with their weights as they are."""

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError
-from perdure.heads.readouts import cross_entropy
 from perdure.network.base import Network
 from perdure.network.batch import Batch
 from perdure.network.gradient import Gradient
@@ -53,7 +52,12 @@ class CustomNetwork(Network):
     """Plain autograd and cross-entropy, behind a leading axis of one seed."""
 
     def __init__(
-        self, source: OwnModule, n_features: int, seeds: Sequence[int], n_classes: int, **common: Any
+        self,
+        source: OwnModule,
+        n_features: int,
+        seeds: Sequence[int],
+        n_classes: int,
+        **common: Any,
     ) -> None:
         if len(seeds) != 1:
             raise PerdureError("A module of your own is trained one seed at a time.")
@@ -70,9 +74,6 @@ class CustomNetwork(Network):
     def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
         scores: Tensor = self.module(batch.x[0])[None]
         return scores
-
-    def _row_losses(self, scores: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(scores, y)
 
     def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
         wanted = self._variables | others

@@ -94,7 +94,7 @@ class StackedNetwork(Network):
     def loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
         shape = batch.size, batch.offset is None
         self._steps[shape] += 1
-        # +bn and +ebm, whose weights autograd follows, keep statistics or draw as they go.
+        # The gradient of a weight that autograd follows must be the method's own to keep.
         if self._followed or self._steps[shape] <= STEPS_BEFORE_RECORDING:
             return super().loss_and_gradient(batch)
         x, entered = self._enter(batch)
@@ -107,21 +107,13 @@ class StackedNetwork(Network):
 
     def _from_entry(self, x: Tensor, entered: Tensor, *rest: Tensor) -> tuple[Tensor, Gradient]:
         batch = Batch(x, *rest)
-        loss = self._loss_of(batch.competing(self._after_entry(x, entered)), batch)
+        loss = batch.loss(batch.competing(self._after_entry(x, entered)))
         return loss.detach(), self._backward(loss, {})
 
     def finish(self) -> None:
         super().finish()
         self._steps.clear()
         self._recordings.clear()
-
-    def _row_losses(self, scores: Tensor, y: Tensor) -> Tensor:
-        return self.module.readout.row_losses(scores, y, self._uniform)
-
-    def _uniform(self, y: Tensor) -> Tensor:
-        # In float32 a draw could round up to 1, so the draws stay in float64.
-        draws = [torch.from_numpy(random.random(y.shape[1])) for random in self.random("rivals")]
-        return torch.stack(draws).to(self.device)
 
     def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
         tape, self._tape = self._tape, []
@@ -133,7 +125,9 @@ class StackedNetwork(Network):
             if errors is not None:
                 parts.append((f"{layer}.weight", Factored(errors, x)))
                 parts.append((f"{layer}.bias", Factored(errors, None)))
-        parts += [pair for pair in zip(direct, found[len(tape) :], strict=True) if pair[1] is not None]
+        parts += [
+            pair for pair in zip(direct, found[len(tape) :], strict=True) if pair[1] is not None
+        ]
         gradient: Gradient = {}
         for name, part in parts:  # A name repeats after a penalty, or a second forward pass.
             gradient[name] = dense(gradient[name]) + dense(part) if name in gradient else part

@@ -17,7 +17,13 @@ BACKBONES: dict[str, tuple[str, int | None]] = {
     "cifar100": ("timm/resnet18.tv_in1k", 32),
     "cub200": ("timm/resnext50_32x4d.tv_in1k", None),
 }
-SUBSTITUTABLE = ("mnist", "fashion-mnist", "kmnist", *BACKBONES, *(f"{n}-features" for n in BACKBONES))
+SUBSTITUTABLE = (
+    "mnist",
+    "fashion-mnist",
+    "kmnist",
+    *BACKBONES,
+    *(f"{n}-features" for n in BACKBONES),
+)
 QUICK_PRETRAINING_ROWS = 500
 
 Noted = tuple[Dataset, list[str]]
@@ -49,7 +55,9 @@ class PaperData:
             if name not in SUBSTITUTABLE:
                 raise unknown("data set", name, SUBSTITUTABLE)
             if source not in NAMES and not Path(source).expanduser().exists():
-                load_dataset(source)  # Its refusal lists the choices, and comes before any training.
+                load_dataset(
+                    source
+                )  # Its refusal lists the choices, and comes before any training.
         for name in self.encoders:
             if name not in BACKBONES:
                 raise unknown("data set with an encoder", name, BACKBONES)
@@ -84,7 +92,9 @@ class PaperData:
         if name in ("fashion-mnist", "kmnist"):  # These follow MNIST, and need its width.
             first = self.load("mnist")[0]
             x_train, x_test = first.x_train[:, ::-1].copy(), first.x_test[:, ::-1].copy()
-            turned = replace(first, name=f"{first.name} upside down", x_train=x_train, x_test=x_test)
+            turned = replace(
+                first, name=f"{first.name} upside down", x_train=x_train, x_test=x_test
+            )
             return turned, [f"For {name}, the data is {turned.name}."]
         return load_dataset("digits"), [f"For {name}, the data is the embedded digits."]
 
@@ -113,7 +123,9 @@ class PaperData:
         x_train, x_test = whole.x_train[train], whole.x_test[test]
         if shape := whole.image_shape:
             network = self._pretrained(whole, shape, np.flatnonzero(~train))
-            x_train, x_test = (extractor.extract(network, _rgb(x, shape)) for x in (x_train, x_test))
+            x_train, x_test = (
+                extractor.extract(network, _rgb(x, shape)) for x in (x_train, x_test)
+            )
             if self.pretrain_epochs != extractor.PAPER_EPOCHS:
                 epochs = f"{self.pretrain_epochs} of the paper's {extractor.PAPER_EPOCHS} epochs"
                 notes.append(f"The extractor was pre-trained for {epochs}.")
@@ -142,7 +154,9 @@ class PaperData:
 
 def _described(dataset: Dataset, source: str | Path) -> str:
     local = "" if source in NAMES else "the local "
-    return f"{local}{dataset.name} ({dataset.n_classes} classes, {len(dataset.y_train):,} to train on)"
+    return (
+        f"{local}{dataset.name} ({dataset.n_classes} classes, {len(dataset.y_train):,} to train on)"
+    )
 
 
 def _rgb(x: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:

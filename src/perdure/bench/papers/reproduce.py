@@ -143,7 +143,9 @@ class _PresetRunner:
             settings = [result.settings for result in self.folder.results(group)]
             figures = [preset.published(part, one["method"], one["head"]) for one in settings]
             published = {key: one for key, one in zip(group.keys, figures, strict=True) if one}
-            section.groups.append(replace(group, title=part.title, published=published, notes=notes))
+            section.groups.append(
+                replace(group, title=part.title, published=published, notes=notes)
+            )
 
     def _fitted(self, keys: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         """The keys with the user's number of seeds, and cut down if the run is a quick one."""

@@ -1,0 +1,1 @@
+"""Tables, figures and one page, made from a result folder alone."""
