@@ -55,6 +55,14 @@ def test_a_column_that_counts_the_rows_is_pointed_out_and_can_be_ignored(tmp_pat
     assert read(path, ignore=["Sample"]).description.columns == ("a",)
 
 
+def test_a_row_of_totals_is_not_learnt_and_is_pointed_out_in_predictions(tmp_path, known):
+    path = write(tmp_path / "t.csv", "kind,leaf_area,height\noak,1,2\nelm,3,4\nAverage,2,3\n")
+    with pytest.raises(PerdureError, match=r"Row 4 .* summary"):
+        read(path, known=known)
+    assert "summary ('Average')" in read(path, known=known, label_use="ignored").said
+    assert read(write(path, "a,label\n1,average\n2,good\n3,average\n")).labels[-1] == "average"
+
+
 def test_the_label_cannot_also_be_an_input(tmp_path, known):
     with pytest.raises(PerdureError, match=r"'height' .* cannot be the label"):
         read(write(tmp_path / "t.csv", "leaf_area,height\n1,2\n"), known=known, label="height")

@@ -40,6 +40,10 @@ HARMLESS = {
     "all quoted": lambda t: rewritten(t, quoting=csv.QUOTE_ALL),
     "space after commas": lambda t: rewritten(t, quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "byte-order mark": lambda t: "\ufeff" + t,
+    "two byte-order marks": lambda t: "\ufeff\ufeff" + t,
+    "Markdown": lambda t: below_header(
+        rewritten(t, lambda rows: [["", *r, ""] for r in rows], delimiter="|"), "|---|:--|"
+    ),
     "CRLF": lambda t: t.replace("\n", "\r\n"),
     "CR": lambda t: t.replace("\n", "\r"),
     "mixed line ends": lambda t: t.replace("\n", "\r\n", 2),

@@ -105,7 +105,7 @@ def _label_column(table: Table, request: Request, ignored: set[int]) -> int | No
 
 def _header_hint(table: Table) -> str:
     if any(map(is_number, table.header)) or len(table.header) == 1:
-        return " The first row must name the columns, separated by commas, semicolons or tabs."
+        return " The first row must name the columns, each in a cell of its own."
     return ""
 
 

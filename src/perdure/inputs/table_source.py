@@ -1,6 +1,7 @@
 """A table of numbers or of texts, as chunks."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.chunks import Chunk, Request, Source, rows_per_chunk
 from perdure.inputs.columns import LABEL_NAMES, TEXT_NAMES, Roles, assign_roles
 from perdure.inputs.description import InputDescription
@@ -100,17 +101,25 @@ def _open_numbers(table: Table, roles: Roles, request: Request) -> Source:
             counts.update(labels or ())
             usable = np.ones(len(block.cells), bool)
             yield Chunk(block.cells, usable, features(block, reader), labels)
-        if labels and counts[labels[-1]] == 1 < counts.total() and _SUMMARY.fullmatch(labels[-1]):
-            raise PerdureError(
-                f"{table.place(block.numbers[-1])} looks like a summary ({labels[-1]!r}), not an "
-                "example. Remove it or, if that is a class, move the row up."
-            )
+        _check_for_summary(table, block, counts)
         notices.warn()
 
     description = InputDescription("numbers", len(names), columns=names)
     return Source(
         table.path.name, description, tuple(table.header), roles.label is not None, chunks
     )
+
+
+def _check_for_summary(table: Table, last: Block, labels: Counter[str]) -> None:
+    """A spreadsheet's row of totals has a number in every column, so nothing else would stop it."""
+    *above, row = last.cells
+    for position, cell in enumerate(row):
+        is_common = labels[cell.strip()] > 1 or any(other[position] == cell for other in above)
+        if above and not is_common and _SUMMARY.fullmatch(cell.strip()):
+            doubt = f"{table.place(last.numbers[-1])} looks like a summary ({cell!r})."
+            if labels:
+                raise PerdureError(f"{doubt} Remove it or, if it is an example, move it up.")
+            warnings.warn(f"{doubt} It was read as an example.", PerdureWarning, stacklevel=2)
 
 
 def _open_text(table: Table, text: int, label: int | None, request: Request) -> Source:

@@ -1,5 +1,6 @@
 """A table's header and its rows, without what people put around them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
@@ -17,6 +18,7 @@ from perdure.inputs.table_files import DelimitedFile, Row, Rows, TableFile, read
 _ROWS_ABOVE_HEADER = 30
 _SAMPLE_ROWS = 500
 _BLOCK_CHARACTERS = 2_000_000
+_RULE = re.compile(r"[-=:+\s]{3,}")
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,9 @@ class Table:
                     continue
                 if len(content) > MAX_CELL_CHARACTERS:
                     check_cell(max(map(len, cells)), self.place(number))
+                if not any_rows and _RULE.fullmatch(content):
+                    notices.add("Skipped the line under the header", f"row {number}")
+                    continue
                 if len(cells) != width:
                     cells = self._fitted(number, cells)
                 if self._repeats_header(cells):
@@ -112,7 +117,7 @@ class Table:
         return (
             cells[-1].strip() == self.header[-1]
             and len(cells) > 1
-            and [cell.strip("\ufeff ") for cell in cells] == self.header
+            and list(map(_name, cells)) == self.header
         )
 
     def _fitted(self, number: int, cells: list[str]) -> list[str]:
@@ -133,6 +138,10 @@ class Table:
                 f"header has {width}: {listed([repr(cell[:40]) for cell in cells])}. {advice}"
             )
         return cells[:width]
+
+
+def _name(cell: str) -> str:
+    return cell.replace("\ufeff", "").strip()  # Joined or re-saved files keep byte-order marks.
 
 
 def _positions_of(names: Iterable[str]) -> dict[str, list[int]]:
@@ -189,7 +198,9 @@ def _best_header(file: TableFile, weights: dict[str, int]) -> tuple[tuple[int, .
     usual_filled = Counter(filled).most_common(1)[0][0]
 
     def score(at: int) -> int:
-        total = sum(weights.get(key, 0) for key in set(map(column_key, rows[at][1])))
+        total = sum(
+            weights.get(key, 0) for key in {column_key(_name(cell)) for cell in rows[at][1]}
+        )
         # One customary word below a row as full as its own is a value, such as the label "class".
         return 0 if total == 1 and max(filled[:at], default=0) >= filled[at] else total
 
@@ -202,7 +213,7 @@ def _best_header(file: TableFile, weights: dict[str, int]) -> tuple[tuple[int, .
         key=lambda at: (score(at), is_full(at), score(at) or filled[at] >= usual_filled - 1),
     )
     number, cells = rows[at]
-    names = [cell.strip() for cell in cells]
+    names = [_name(cell) for cell in cells]
     usual_length = Counter(len(row) for _, row in rows[at + 1 :] or rows).most_common(1)[0][0]
     longest = max(len(names), usual_length)
     while not names[-1]:
