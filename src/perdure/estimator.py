@@ -118,6 +118,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
             before = Knowledge.empty(self._settings(x.shape[1]), x.shape[1], self.device)
         labels, given = _labels(y, x.shape[0])
         after, _ = before.taught(_lesson(x, labels), _LESSON_NAME, given)
+        after.warn_of_changes(before)
         if after.settings.is_closed_form and after.repeats(before):
             message = "These same rows were taught before, and now count double."
             warnings.warn(message, PerdureWarning, stacklevel=2)
@@ -159,7 +160,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable label for each row."""
         best = [logits.argmax(1) for logits in self._logits(X)]
-        return self.classes_[torch.cat(best).numpy()]
+        return self.classes_.take(torch.cat(best).numpy())
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities [rows, classes]. Those of `exact` are calibrated."""
@@ -192,7 +193,7 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
     def _hold(self, knowledge: Knowledge, description: InputDescription | None = None) -> Self:
         self._knowledge, self._description = knowledge, description or self._description
         self.n_features_in_ = knowledge.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if self._description.columns:
             self.feature_names_in_ = np.array(self._description.columns, dtype=object)
         if knowledge.labels:

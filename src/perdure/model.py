@@ -104,6 +104,7 @@ class Model:
                 stacklevel=2,
             )
             return LessonReport()
+        after.warn_of_changes(before)
         report = sample.report(before, after, counts)
         self._knowledge, self._description = after, found
         return report
@@ -262,7 +263,7 @@ class Model:
         reading = reading | {"ignore": [ignore] if isinstance(ignore, str) else ignore}
         return open_source(
             data,
-            ReadOptions(**{"device": self._device} | reading),
+            replace(ReadOptions(device=self._device), **reading),
             labels=labels,
             known=self._description,
             classes=self._knowledge.names if self._knowledge else (),

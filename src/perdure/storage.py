@@ -1,4 +1,4 @@
-"""Files that are replaced in one step, locked against a second writer, and kept one version back."""
+"""Files that are replaced in one step, locked against other writers, and kept a version back."""
 
 import glob
 import os

@@ -1,11 +1,9 @@
 """The commands that teach, use and look after a model file."""
 
 import json
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from perdure.cli import teaching_output as output
+from perdure.cli.interruption import interruptible
 from perdure.cli.terminal import progress_bar, say
 from perdure.errors import PerdureError
 
@@ -38,7 +37,7 @@ DataPath = Annotated[
     Path,
     Argument(
         metavar="DATA",
-        help="A folder of pictures, a picture, or a CSV, TSV, Parquet, JSON Lines, xlsx or npz file.",
+        help="A folder of pictures, a picture, or CSV, TSV, Parquet, JSON Lines, xlsx or npz.",
     ),
 ]
 LabelColumn = Annotated[str | None, _for_reading("The column that holds the classes.", "COLUMN")]
@@ -62,32 +61,12 @@ def _given(context: typer.Context, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := context.params.get(name)) is not None}
 
 
-@dataclass
-class _Change:
-    """Keeps Ctrl-C truthful: it works until the model is about to be written, and not after."""
-
-    path: Path
-
-    def __enter__(self) -> "_Change":
-        self._handler = signal.getsignal(signal.SIGINT)
-        return self
-
-    def commit(self) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        signal.signal(signal.SIGINT, self._handler)
-        if kind is KeyboardInterrupt:
-            say(f"Interrupted. {self.path} is as it was.")
-            raise typer.Exit(130)
-
-
 @contextmanager
 def _editing(
     path: Path, device: str = "cpu", new: dict[str, Any] | None = None, like: Path | None = None
 ) -> Iterator["Model"]:
     """Yield the model at `path` to change, or one with the settings `new` if there is none."""
-    with _Change(path) as change, progress_bar() as progress:
+    with interruptible(path) as commit, progress_bar() as progress:
         from perdure.model import Model
 
         fresh = None
@@ -100,7 +79,7 @@ def _editing(
         with Model.editing(path, fresh, device, progress) as model:
             model.require_settings(**new or {})
             yield model
-            change.commit()
+            commit()
 
 
 @contextmanager
@@ -285,7 +264,7 @@ def merge(
     """Add up models that were taught separately into the one that all their data would give."""
     if len(paths) < 2:
         raise PerdureError("Name the file to write, and then at least two models to merge.")
-    with _Change(out) as change:
+    with interruptible(out) as commit:
         from perdure.model import Model
         from perdure.storage import locked
 
@@ -302,7 +281,7 @@ def merge(
                     model.merge(other, force=force)
                 except PerdureError as error:
                     raise PerdureError(f"At {path}: {error}") from error
-            change.commit()
+            commit()
             model.save(out)
     output.show_totals(out, model)
 
@@ -335,10 +314,10 @@ def drop(
 @app.command(rich_help_panel=_PANEL)
 def revert(path: ModelPath) -> None:
     """Take back the last learn, drop, rename or merge. Reverting again brings it back."""
-    with _Change(path) as change:
+    with interruptible(path) as commit:
         from perdure.model import Model
 
-        change.commit()
+        commit()
         model = Model.revert(path)
     output.show("Took back the last change. Reverting again brings it back.")
     output.show_totals(path, model)

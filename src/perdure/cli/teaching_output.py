@@ -53,9 +53,8 @@ def show_lesson(report: "LessonReport", description: "InputDescription | None") 
     if not report.examples:
         show("Learnt nothing new.")
         return
-    show(
-        f"Learnt {counted(report.examples, 'example')}{f' of {description}' if description else ''}."
-    )
+    kind = f" of {description}" if description else ""
+    show(f"Learnt {counted(report.examples, 'example')}{kind}.")
     if report.added:
         show(f"Added {counted(len(report.added), 'class')}: {_with_counts(report.added)}.")
     if report.extended:

@@ -45,7 +45,7 @@ class ExactLearner(ClosedFormLearner):
         # Tables differ in how noisy their labels are far more than encoder features do.
         choose = ridge.fitted_ridge if self.scaling.by_column else ridge.usual_ridge
         fit = ridge.solve(*sums, choose(*sums))
-        scale = calibration.logit_scales(fit, self.counts[taught])
+        scale = calibration.logit_scales(fit, *sums[1:])
         return scale[:, None] * fit.weight, scale * fit.bias
 
     def state(self) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import PowerNorm
@@ -48,7 +49,7 @@ def plot_confusion(
     axes = figure.add_axes((0, 0, 1, 1))
     # A root scale keeps the rare mistakes visible beside the diagonal.
     image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), aspect="auto")
-    plain = {"fontsize": font, "parse_math": False}
+    plain: dict[str, Any] = {"fontsize": font, "parse_math": False}
     axes.set_xticks(range(len(columns)), map(_short, columns), rotation=90, **plain)
     row_names = [_short(row) + " (untaught)" * (row in untaught) for row in rows]
     axes.set_yticks(range(len(rows)), row_names, **plain)

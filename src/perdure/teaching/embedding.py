@@ -15,7 +15,7 @@ from perdure.storage import replacing
 
 
 def save_features(path: Path, source: Source) -> tuple[int, int]:
-    """Write `x`, `y` if there are labels, `rows` or `paths`, and `description`. Give x's shape."""
+    """Write `x`, `y` if there are labels, `rows`, any `paths` and `description`. Give x's shape."""
     description = source.description
     dtype = np.dtype("<f4" if description.encoder else "<f8")
     labels: list[str] = []
@@ -31,18 +31,16 @@ def save_features(path: Path, source: Source) -> tuple[int, int]:
                 paths += [cells[0] for cells in compress(chunk.cells, chunk.usable)]
         rows = np.flatnonzero(np.concatenate(usable))
         shape = (len(rows), description.n_features)
-        others = {"y": labels, "rows": rows, "paths": paths}
+        others = {"y": np.array(labels), "rows": rows, "paths": np.array(paths)}
+        others["description"] = np.array([json.dumps(description.to_json())])
         with zipfile.ZipFile(scratch, "w") as archive:
             with archive.open("x.npy", "w", force_zip64=True) as member:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 npy.write_array_header_1_0(member, header)
                 features.seek(0)
                 shutil.copyfileobj(features, member)
-            for name, values in {
-                **others,
-                "description": [json.dumps(description.to_json())],
-            }.items():
+            for name, values in others.items():
                 if len(values):
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        npy.write_array(member, np.asarray(values), allow_pickle=False)
+                        npy.write_array(member, values, allow_pickle=False)
     return shape

@@ -50,7 +50,7 @@ class Knowledge:
 
     Attributes:
         labels: the label of each output. Two labels are one class if `label_text` spells them
-            alike. Either all are text or none is.
+            alike.
         dropped: the classes that are still in the learner but are no longer predicted.
     """
 
@@ -129,14 +129,17 @@ class Knowledge:
             dropped=self.dropped.difference(tally.counts),
             history=self.history + History((tally.lesson(name),), 1),
         )
-        if back := sorted(self.dropped - after.dropped):
+        return after, tally.counts
+
+    def warn_of_changes(self, before: "Knowledge") -> None:
+        """Point out what the latest lesson did that its teacher may not expect."""
+        if back := sorted(before.dropped - self.dropped):
             _warn(f"Dropped classes are predicted again, with their old examples: {_quoted(back)}.")
-        if rare := sorted(after._outnumbered() - self._outnumbered()):
+        if rare := sorted(self._outnumbered() - before._outnumbered()):
             _warn(
                 f"Classes with under {FEW_EXAMPLES} examples, beside one {OUTNUMBERED} times as "
                 f"large, may seldom be predicted: {_quoted(rare)}. Teach more examples of them."
             )
-        return after, tally.counts
 
     def _outnumbered(self) -> set[str]:
         counts = self.counts
@@ -178,7 +181,9 @@ class Knowledge:
         if names <= self.dropped:
             raise PerdureError("That would leave no class to predict. Start a new model instead.")
         learner.regroup(torch.where(kept, kept.cumsum(0) - 1, -1))
-        return self._with(learner, labels=labels, dropped=self.dropped & names, history=history)
+        return replace(
+            self, learner=learner, labels=labels, dropped=self.dropped & names, history=history
+        )
 
     def merged(self, other: "Knowledge", force: bool = False) -> "Knowledge":
         """What one model would know that had been taught the lessons of both."""
@@ -199,8 +204,9 @@ class Knowledge:
         learner.grow(len(labels))
         learner.absorb(theirs, torch.tensor([outputs[name] for name in other.names]))
         predicted = {*self.names} - self.dropped | {*other.names} - other.dropped
-        return self._with(
-            learner,
+        return replace(
+            self,
+            learner=learner,
             labels=self._alike(list(labels.values())),
             dropped=frozenset(labels.keys() - predicted),
             history=self.history + other.history,
@@ -215,7 +221,7 @@ class Knowledge:
             labels[output] = new
         elif not pool:
             raise PerdureError(
-                f"There is a class {name!r} already. To make {was!r} part of it, pool them (--pool)."
+                f"There is a class {name!r} already. To add {was!r} to it, pool them (--pool)."
             )
         else:
             del labels[output], names[output]
@@ -224,7 +230,9 @@ class Knowledge:
             learner.regroup(torch.tensor(places))
             dropped = dropped if {was, name} <= self.dropped else dropped - {name}
         history = self.history.after_renaming(was, name)
-        return self._with(learner, labels=self._alike(labels), dropped=dropped, history=history)
+        return replace(
+            self, learner=learner, labels=self._alike(labels), dropped=dropped, history=history
+        )
 
     def without_class(self, label: Label) -> "Knowledge":
         name = self.names[self._output(label)]
@@ -233,9 +241,6 @@ class Knowledge:
         if len(self.predicted) == 1:
             raise PerdureError(f"{name!r} is the only class left, so it cannot be dropped.")
         return replace(self, dropped=self.dropped | {name})
-
-    def _with(self, learner: object, **changes: object) -> "Knowledge":
-        return replace(self, learner=learner, **changes)  # type: ignore[arg-type]
 
     def _output(self, label: Label) -> int:
         name, names = label_text(label, "The class"), self.names
@@ -256,18 +261,23 @@ class Knowledge:
         return self.learner
 
     def _alike(self, labels: Sequence[Label]) -> tuple[Label, ...]:
-        """One array cannot hold both numbers and text, so a mixture becomes all one or the other."""
-        if len({isinstance(label, str) for label in labels}) < 2:
+        """One array cannot hold both numbers and text, so a mixture becomes one or the other."""
+        if are_alike(labels):
             return tuple(labels)
         if self.labels and not isinstance(self.labels[0], str):
-            if all(_WHOLE_NUMBER.fullmatch(label) for label in labels if isinstance(label, str)):
-                return tuple(int(label) if isinstance(label, str) else label for label in labels)
-            _warn("The labels were numbers and some are now text, so all are given back as text.")
+            if all(_WHOLE_NUMBER.fullmatch(label_text(label)) for label in labels):
+                return tuple(map(int, labels))
+            _warn("The labels are now of more than one type, so all are given back as text.")
         return tuple(label if isinstance(label, str) else label_text(label) for label in labels)
 
     def repeats(self, earlier: "Knowledge") -> Lesson | None:
         """The lesson of `earlier` that has the rows of this one's latest."""
         return earlier.history.find(self.history.lessons[-1])
+
+
+def are_alike(labels: Iterable[Label]) -> bool:
+    """Whether all are text, all are numbers, or all are truth values."""
+    return len({(isinstance(label, str), isinstance(label, bool)) for label in labels}) == 1
 
 
 def check_same_input(mine: InputDescription, theirs: InputDescription) -> None:

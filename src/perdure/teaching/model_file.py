@@ -24,7 +24,7 @@ from perdure.learners.random_layer import expanded_size
 from perdure.storage import locked, previous_version, write_atomically
 from perdure.teaching import tensor_file
 from perdure.teaching.history import History, Lesson
-from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.knowledge import Knowledge, are_alike
 from perdure.teaching.network import NetworkLearner
 from perdure.teaching.settings import Settings
 
@@ -96,8 +96,7 @@ def _rebuilt(
     labels, dropped = tuple(record["labels"]), frozenset(record["dropped"])
     check_classes(len(labels), "it")
     names = {label_text(label, "a class") for label in labels}
-    kinds = {isinstance(label, str) for label in labels}
-    _require(len(names) == len(labels) and len(kinds) == 1 and dropped < names, "class names")
+    _require(len(names) == len(labels) and are_alike(labels) and dropped < names, "class names")
     history = History(tuple(map(_lesson, record["lessons"])), int(record["total_lessons"]))
 
     _require(all(map(_is_finite, tensors.values())), "numbers")

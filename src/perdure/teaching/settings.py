@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
+from typing import Any
 
 from perdure.errors import PerdureError, unknown
 from perdure.heads import HeadSpec
 from perdure.heads.spec import CLOSED_FORM
+from perdure.learners.closed_form import ClosedFormLearner
 from perdure.learners.exact import ExactLearner
 from perdure.learners.ncm import NearestMeanLearner
 from perdure.learners.random_layer import default_width
@@ -13,7 +15,7 @@ from perdure.learners.scaling import SCALINGS
 from perdure.methods import make_method
 from perdure.teaching.network import NetworkLearner
 
-AnyLearner = ExactLearner | NearestMeanLearner | NetworkLearner
+AnyLearner = ClosedFormLearner | NetworkLearner
 
 MAX_RANDOM_WEIGHTS = 1 << 28
 RANGES = {
@@ -47,7 +49,7 @@ class Settings:
 
     def checked(self) -> "Settings":
         """These settings in their one spelling, or an error that names the one at fault."""
-        whole = {}
+        whole: dict[str, Any] = {}
         for name, (least, most) in RANGES.items():
             value = getattr(self, name)
             if value is None and name in ("width", "epochs"):
@@ -75,7 +77,7 @@ class Settings:
             raise PerdureError(f"{method.name} needs all lessons at once. exact gives its result.")
         # The method keeps the user's spelling, since `er` and `er:memory=50` differ here.
         spelled = str(self.method).replace(" ", "").lower()
-        return replace(self, head=head, method=spelled, lr=float(self.lr), **whole)  # type: ignore[arg-type]
+        return replace(self, head=head, method=spelled, lr=float(self.lr), **whole)
 
     def resolved(self, n_features: int) -> "Settings":
         """With the defaults that later releases may change written out, as a file keeps them."""

@@ -1,0 +1,138 @@
+"""Any way of arriving at the same examples gives the same model."""
+
+import numpy as np
+import pytest
+
+from perdure.errors import PerdureError, PerdureWarning
+from perdure.estimator import ContinualClassifier
+from teaching.lessons import WIDTH, blobs
+
+
+def new(head="exact", **settings):
+    return ContinualClassifier(head, **{"width": WIDTH} | settings)
+
+
+@pytest.mark.parametrize("head", ["exact", "ncm"])
+@pytest.mark.parametrize("features", [32, 80])
+@pytest.mark.parametrize("seed", range(6))
+def test_order_splits_merges_and_undos_equal_one_lesson(head, features, seed):
+    random = np.random.default_rng(seed)
+    shape = {"features": features, "spread": 2}
+    x, y = blobs({f"c{n}": random.integers(1, 40) for n in range(6)}, seed, **shape)
+    stray = blobs({"c0": 9, "other": 4}, seed + 100, **shape)
+    test = blobs({f"c{n}": 10 for n in range(6)}, seed + 200, **shape)[0]
+    order = random.permutation(len(y)) if seed % 2 else np.arange(len(y))[::-1]
+    lessons = np.split(order, np.sort(random.choice(np.arange(1, len(y)), 6, replace=False)))
+
+    models = [new(head) for _ in range(3)]
+    models[1].partial_fit(*stray)
+    for number, rows in enumerate(lessons):
+        models[number % 3].partial_fit(x[rows], y[rows])
+    result, whole = models[2].merge(*models[:2]).undo(*stray), new(head).fit(x, y)
+
+    assert result.classes_.tolist() == whole.classes_.tolist()
+    assert result.class_count_.tolist() == whole.class_count_.tolist()
+    np.testing.assert_allclose(result.predict_proba(test), whole.predict_proba(test), atol=1e-8)
+
+
+def test_tables_merge_once_they_share_their_scales():
+    first, second = (blobs(c, features=4) for c in ({"a": 9, "b": 9}, {"b": 5, "c": 9}))
+    one = new().fit(*first)
+    with pytest.raises(PerdureError, match="scale their columns differently"):
+        one.merge(new().fit(*second))
+    one.merge(one.blank().partial_fit(*second))
+    in_turn = new().fit(*first).partial_fit(*second)
+    np.testing.assert_allclose(one.predict_proba(first[0]), in_turn.predict_proba(first[0]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "features", "message"),
+    [
+        ({"width": 50}, 64, "width 96, not 50"),
+        ({"random_state": 1}, 64, "seed 0, not 1"),
+        ({"head": "ncm"}, 64, "head exact, not ncm"),
+        ({"head": "mlp"}, 64, "Only exact and ncm"),
+        ({"scaling": "none"}, 64, "scale their columns"),
+        ({}, 65, "64 features and the other 65"),
+    ],
+)
+def test_incompatible_models_are_not_merged(settings, features, message):
+    model = new().fit(*blobs({"a": 5}))
+    with pytest.raises(PerdureError, match=message):
+        model.merge(new().fit(*blobs({"b": 5})), new(**settings).fit(*blobs({"c": 5}, 0, features)))
+    assert model.classes_.tolist() == ["a"]
+
+
+def test_a_shared_lesson_is_merged_only_by_force():
+    one, other = (new().fit(*blobs({"a": 5, "b": 5})) for _ in range(2))
+    with pytest.raises(PerdureError, match="count double"):
+        one.merge(other)
+    assert one.merge(other, force=True).class_count_.tolist() == [10, 10]
+    assert other.class_count_.tolist() == [5, 5]
+
+
+def test_part_of_a_lesson_is_undone_only_by_force():
+    x, y = blobs({"a": 9, "b": 9})
+    model = new().fit(x, y)
+    with pytest.raises(PerdureError, match="No lesson"):
+        model.undo(x[:3], y[:3])
+    model.undo(x[:3], y[:3], force=True)
+    np.testing.assert_allclose(model.predict_proba(x), new().fit(x[3:], y[3:]).predict_proba(x))
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [
+        ({"a": 10}, "never taught for 'a'"),
+        ({"a": 9}, "never taught for 'a'"),
+        ({"a": 3}, "no longer describe"),
+        ({"z": 1}, "no class 'z'"),
+    ],
+)
+def test_even_force_does_not_subtract_rows_that_show_as_untaught(counts, message):
+    x, y = blobs({"a": 9, "b": 9})
+    model = new().fit(x, y)
+    before = model.predict_proba(x)
+    with pytest.raises(PerdureError, match=message):
+        model.undo(*blobs(counts, seed=1), force=True)
+    assert np.array_equal(model.predict_proba(x), before)
+
+
+def test_the_only_lesson_is_not_undone():
+    lesson = blobs({"a": 5, "b": 5})
+    with pytest.raises(PerdureError, match="no class to predict"):
+        new().fit(*lesson).undo(*lesson)
+
+
+def test_a_lesson_is_undone_under_the_names_that_it_was_taught_with():
+    kept, lesson = blobs({"a": 6, "b": 6}), blobs({"a": 4, "b": 3, "c": 5}, seed=1)
+    model = new().fit(*kept).partial_fit(*lesson)
+    model.rename("a", "t").rename("b", "a").rename("t", "b").rename("c", "a", pool=True)
+    model.undo(lesson[0][::-1], lesson[1][::-1])
+    swapped = new().fit(kept[0], kept[1][::-1])
+    np.testing.assert_allclose(model.predict_proba(kept[0]), swapped.predict_proba(kept[0]))
+
+
+def test_partial_fit_says_when_rows_count_double():
+    lesson = blobs({"a": 3, "b": 3})
+    with pytest.warns(PerdureWarning, match="count double"):
+        assert new().fit(*lesson).partial_fit(*lesson).class_count_.tolist() == [6, 6]
+
+
+def test_pooling_equals_having_used_one_label():
+    x, y = blobs({"Cat": 6, "cat": 7, "dog": 8})
+    pooled = new().fit(x, y).rename("Cat", "cat", pool=True)
+    np.testing.assert_allclose(
+        pooled.predict_proba(x), new().fit(x, np.char.lower(y)).predict_proba(x)
+    )
+
+
+def test_drop_shares_out_the_probability_and_a_new_lesson_restores_the_class():
+    x, y = blobs({"a": 6, "b": 6, "c": 6})
+    model = new().fit(x, y)
+    others = model.predict_proba(x)[:, [0, 2]]
+    model.drop("b")
+    np.testing.assert_allclose(model.predict_proba(x), others / others.sum(1, keepdims=True))
+    with pytest.warns(PerdureWarning, match="predicted again"):
+        model.partial_fit(*blobs({"b": 1}, seed=1))
+    assert model.class_count_.tolist() == [6, 7, 6]
