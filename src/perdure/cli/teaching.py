@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from perdure.cli import teaching_output as output
 from perdure.cli.interruption import interruptible
+from perdure.cli.teaching_flags import NEW_MODEL, with_reading, with_settings
 from perdure.cli.terminal import progress_bar, say
 from perdure.errors import PerdureError
 
@@ -24,14 +25,6 @@ _PANEL = "Teach a classifier"
 _LITERAL_LABELS = {"ignore_unknown_options": True}  # So that a class may be called -1.
 
 
-def _for_reading(text: str, metavar: str) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Reading the data")
-
-
-def _for_new_model(text: str, metavar: str) -> Any:
-    return Option(help=text, metavar=metavar, rich_help_panel="Setting up a new model")
-
-
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model file.")]
 DataPath = Annotated[
     Path,
@@ -40,25 +33,8 @@ DataPath = Annotated[
         help="A folder of pictures, a picture, or CSV, TSV, Parquet, JSON Lines, xlsx or npz.",
     ),
 ]
-LabelColumn = Annotated[str | None, _for_reading("The column that holds the classes.", "COLUMN")]
-TextColumn = Annotated[str | None, _for_reading("The column that holds the text.", "COLUMN")]
-Ignored = Annotated[list[str] | None, _for_reading("A column to leave out; repeatable.", "COLUMN")]
-Encoder = Annotated[
-    str | None, _for_reading("A Hugging Face model, or a folder that holds one.", "NAME")
-]
-ImageSize = Annotated[int | None, _for_reading("The side that pictures are resized to.", "PIXELS")]
-Encoding = Annotated[str | None, _for_reading("Of a file that is not UTF-8, as cp1252.", "NAME")]
-Decimal = Annotated[str | None, _for_reading("The decimal mark, '.' or ','.", "MARK")]
-Sheet = Annotated[str | None, _for_reading("The sheet of an xlsx file.", "NAME")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-
-_READING = ("label", "text", "ignore", "encoder", "image_size", "encoding", "decimal", "sheet")
-_SETTINGS = ("head", "method", "width", "scaling", "hidden", "lr", "batch_size", "epochs", "seed")
-
-
-def _given(context: typer.Context, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name in names if (value := context.params.get(name)) is not None}
 
 
 @contextmanager
@@ -94,8 +70,9 @@ def _using(path: Path | None, device: str = "cpu", bar: bool = True) -> Iterator
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_settings
+@with_reading
 def learn(
-    context: typer.Context,
     path: ModelPath,
     data: DataPath,
     undo: Annotated[bool, Option("--undo", help="Subtract DATA, an earlier lesson.")] = False,
@@ -103,36 +80,19 @@ def learn(
         bool, Option("--force", help="Teach a lesson again, or undo rows that are no whole lesson.")
     ] = False,
     device: Device = "auto",
-    label: LabelColumn = None,
-    text: TextColumn = None,
-    ignore: Ignored = None,
-    encoder: Encoder = None,
-    image_size: ImageSize = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    head: Annotated[
-        str | None, _for_new_model("exact (the default), ncm, or a network as mhc:0.1+lwn.", "NAME")
-    ] = None,
-    method: Annotated[
-        str | None, _for_new_model("For a network: naive (the default), er, gem or ewc.", "NAME")
-    ] = None,
-    width: Annotated[int | None, _for_new_model("The random units of exact.", "N")] = None,
-    scaling: Annotated[str | None, _for_new_model("auto, rows, columns or none.", "KIND")] = None,
-    hidden: Annotated[int | None, _for_new_model("A network's width.", "N")] = None,
-    lr: Annotated[float | None, _for_new_model("A network's learning rate.", "X")] = None,
-    batch_size: Annotated[int | None, _for_new_model("A network's rows per step.", "N")] = None,
-    epochs: Annotated[int | None, _for_new_model("A network's passes per lesson.", "N")] = None,
-    seed: Annotated[int | None, _for_new_model("Of the random layer or network.", "N")] = None,
     like: Annotated[
         Path | None,
-        _for_new_model(
-            "Take another model's settings and scales, to merge with it later.", "MODEL"
+        Option(
+            metavar="MODEL",
+            help="Take another model's settings and scales, to merge with it later.",
+            rich_help_panel=NEW_MODEL,
         ),
     ] = None,
+    *,
+    reading: dict[str, Any],
+    settings: dict[str, Any],
 ) -> None:
     """Teach MODEL the classes in DATA. The first lesson creates it."""
-    reading, settings = _given(context, _READING), _given(context, _SETTINGS)
     if undo:
         with _editing(path, device, like=like) as model:
             model.require_settings(**settings)
@@ -148,8 +108,8 @@ def learn(
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_reading
 def predict(
-    context: typer.Context,
     path: ModelPath,
     data: DataPath,
     min_confidence: Annotated[
@@ -158,25 +118,19 @@ def predict(
     unknown: Annotated[str, Option(metavar="WORD", help="What to answer instead.")] = "unknown",
     top: Annotated[int, Option(metavar="N", help="List the N most probable classes.")] = 1,
     device: Device = "auto",
-    label: LabelColumn = None,
-    text: TextColumn = None,
-    ignore: Ignored = None,
-    encoder: Encoder = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Print CSV with a label and a confidence for each row or picture of DATA."""
     # On a terminal the rows themselves show the progress, and a bar would cut through them.
     with _using(path, device, bar=not sys.stdout.isatty()) as model:
-        reading = _given(context, _READING)
         answers = model.answers(data, top=top, min_confidence=min_confidence, **reading)
         answers.write_csv(output.csv_stream(), unknown)
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_reading
 def evaluate(
-    context: typer.Context,
     path: ModelPath,
     data: DataPath,
     as_json: AsJson = False,
@@ -186,13 +140,8 @@ def evaluate(
     ] = None,
     no_plot: Annotated[bool, Option("--no-plot", help="Draw no plot.")] = False,
     device: Device = "auto",
-    label: LabelColumn = None,
-    text: TextColumn = None,
-    ignore: Ignored = None,
-    encoder: Encoder = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Score MODEL on labelled DATA, class by class, and plot its confusions."""
     if plot:
@@ -200,7 +149,7 @@ def evaluate(
 
         check_format(plot)
     with _using(path, device) as model:
-        evaluation = model.evaluate(data, **_given(context, _READING))
+        evaluation = model.evaluate(data, **reading)
     if as_json:
         print(json.dumps(evaluation.to_json(), indent=2))
     else:
@@ -229,28 +178,22 @@ def info(path: ModelPath, as_json: AsJson = False) -> None:
 
 
 @app.command(rich_help_panel=_PANEL)
+@with_reading
 def embed(
-    context: typer.Context,
     data: DataPath,
     out: Annotated[Path, Argument(metavar="OUT.npz", help="The file to write.")],
     like: Annotated[
         Path | None, Option(metavar="MODEL", help="Use this model's encoder and columns.")
     ] = None,
     device: Device = "auto",
-    label: LabelColumn = None,
-    text: TextColumn = None,
-    ignore: Ignored = None,
-    encoder: Encoder = None,
-    image_size: ImageSize = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Save the features of DATA, to learn from or to feed to an exported model."""
     if out.exists() and data.exists() and out.samefile(data):
         raise PerdureError(f"{out} is the data itself. Choose another name for the features.")
     with _using(like, device) as model:
-        rows, width = model.embed(data, out, **_given(context, _READING))
+        rows, width = model.embed(data, out, **reading)
     output.show(f"Saved {output.counted(rows, 'row')} of {width:,} features in {out}.")
 
 
