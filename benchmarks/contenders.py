@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -21,24 +22,24 @@ Figures = dict[str, float]
 
 def run_perdure(method: str, data: str, tasks: str) -> Figures:
     import perdure
+    from perdure.bench.sequence import TaskSequence
 
     methods = {"replay": f"er:memory={MEMORY},average=pooled", "gem": f"gem:memory={MEMORY}"}
     experiment = perdure.Experiment(
         "permuted", data=data, tasks=int(tasks), heads="mlp", methods=methods.get(method, method)
     )
-    from perdure.bench.sequence import TaskSequence
-
     (setting,) = experiment.settings(perdure.load_dataset(data))
     _ = setting.dataset.pixel_statistics
-    training = testing = 0.0
-    accuracy: list[np.ndarray] = []
+    training, testing, accuracy, n = 0.0, 0.0, [], int(tasks)
     for stack in setting.stacks(range(SEEDS)):
         sequence = TaskSequence(setting.scenario, setting.dataset, stack)
-        learner, n = setting.learner(sequence, stack, "cpu"), sequence.n_tasks
-        training += seconds(lambda: [learner.learn(sequence.task(t)) for t in range(n)])  # noqa: B023
-        testing += seconds(
-            lambda: accuracy.extend(sequence.accuracy(learner, t, n) for t in range(n))
-        )
+        learner = setting.learner(sequence, stack, "cpu")
+        started = time.process_time()
+        for task in range(n):
+            learner.learn(sequence.task(task))
+        trained = time.process_time()
+        accuracy += [sequence.accuracy(learner, task, n) for task in range(n)]
+        training, testing = training + trained - started, testing + time.process_time() - trained
     steps = n * (setting.scenario.examples or 0) / BATCH
     return {
         "acc": float(np.mean([by_seed[0] for by_seed in accuracy[:n]])),
@@ -81,13 +82,13 @@ def prepare_plain(model: nn.Module, method: str, tasks: list[Any], tests: list[A
 
 
 def prepare_avalanche(model: nn.Module, method: str, tasks: list[Any], tests: list[Any]) -> Any:
-    warnings.simplefilter("ignore")
     from avalanche.benchmarks import benchmark_from_datasets
     from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dataset as dataset
     from avalanche.evaluation.metrics import accuracy_metrics
     from avalanche.training import EWC, GEM, Naive, Replay
     from avalanche.training.plugins import EvaluationPlugin
 
+    warnings.showwarning = lambda *_, **__: None  # It warns of its own deprecated calls.
     benchmark = benchmark_from_datasets(
         train=[dataset(*task, task_labels=0) for task in tasks],
         test=[dataset(*task, task_labels=0) for task in tests],

@@ -1,4 +1,4 @@
-"""What the speed benchmarks share. Times are the process's own, so other load disturbs them less."""
+"""What the speed benchmarks share. Times are the process's own, which other load disturbs less."""
 
 import sys
 import time

@@ -19,10 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:HAT has used up")
 
 def test_every_published_row_is_in_the_preset_of_its_table():
     planned = {
-        (preset.paper, preset.table, part.benchmark, part.keys.get("classes_per_task", ""))
-        + (method.partition(":")[0], head)
+        (preset.paper, preset.table, part.benchmark, classes, method.partition(":")[0], head)
         for preset in presets().values()
         for part in preset.parts()
+        for classes in [part.keys.get("classes_per_task", "")]
         for method in part.keys.get("methods", ["naive"])
         for head in part.keys["heads"]
     }

@@ -43,8 +43,8 @@ def test_run_sweeps_the_product_and_pairs_like_with_like(command):
 def test_a_toml_file_as_windows_saves_it_equals_the_flags(command):
     Path("study").mkdir()
     save_npz(blob_dataset(), "study/blobs.npz")
-    keys = 'scenario = "split"\r\ndata = "blobs.npz"\r\nhead = "res"\r\nclasses-per-task = 3\r\nseeds = 9'
-    Path("study/one.toml").write_text(keys, encoding="utf-8-sig", newline="")
+    keys = 'scenario = "split"\ndata = "blobs.npz"\nhead = "res"\nclasses-per-task = 3\nseeds = 9'
+    Path("study/one.toml").write_text(keys, encoding="utf-8-sig", newline="\r\n")
     command("run study/one.toml --seeds 2 --jobs 1 --out a")
     command("run split --data study/blobs.npz --head res --classes-per-task 3 --seeds 2 --jobs 1")
     assert summary("a") == summary()

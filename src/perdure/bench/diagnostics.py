@@ -100,10 +100,11 @@ def activation_drift(
     """
     stacks = _stacks(head, (first, second), (first_examples, examples), seeds, hidden, lr)
     with one_thread():
-        return Drift(np.concatenate([_drift(learner, *tasks, probes) for learner, tasks in stacks]))
+        return Drift(np.concatenate([_drift(learner, tasks, probes) for learner, tasks in stacks]))
 
 
-def _drift(learner: GradientLearner, first: Task, second: Task, probes: int) -> np.ndarray:
+def _drift(learner: GradientLearner, tasks: list[Task], probes: int) -> np.ndarray:
+    first, second = tasks
     learner.learn(first)
     x = first.inputs(first.positions(0, probes))
     module = learner.network.module

@@ -97,7 +97,7 @@ def pretrain(
     """
     where = torch.device(device)
     network = ReducedResNet18(int(labels.max()) + 1).to(where)
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(
         network.parameters(), PEAK_RATE, MOMENTUM, weight_decay=WEIGHT_DECAY, nesterov=True
     )

@@ -148,11 +148,12 @@ class ResultFolder:
 
     def runs(self, key: str, evaluation: str = EVALUATIONS[0]) -> dict[int, Run]:
         """For each seed, its fullest sound run that has at least the cells of `evaluation`."""
-        by_seed = {}
+        by_seed: dict[int, Run] = {}
         for level in EVALUATIONS[EVALUATIONS.index(evaluation) :]:
             for path in sorted((self.path / "runs").glob(f"{key}-{level}-*.json")):
                 if content := _read(path):
-                    run = Run(**content | {"accuracy": np.array(content["accuracy"], float)})
+                    content["accuracy"] = np.array(content["accuracy"], float)
+                    run = Run(**content)
                     by_seed |= dict.fromkeys(run.seeds, run)
         return by_seed
 
@@ -179,11 +180,9 @@ class ResultFolder:
         found = filter(None, map(_read, sorted((self.path / "sections").glob("*.json"))))
         sections = []
         for one in found:
-            groups, traces = (
-                [Group(**g) for g in one["groups"]],
-                [Trace(**t) for t in one["traces"]],
-            )
-            sections.append(Section(**one | {"groups": groups, "traces": traces}))
+            one["groups"] = [Group(**group) for group in one["groups"]]
+            one["traces"] = [Trace(**trace) for trace in one["traces"]]
+            sections.append(Section(**one))
         return sorted(sections, key=lambda section: section.position)
 
 

@@ -55,8 +55,8 @@ class Setting:
     @cached_property
     def description(self) -> dict[str, Any]:
         """The setting as plain data, as results store it."""
-        described = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
-        described |= asdict(self.scenario) | {"task_id": self.task_id}
+        data = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
+        described = data | asdict(self.scenario) | {"task_id": self.task_id}
         if isinstance(self.head, str):
             return described | {"head": self.head, "method": "", "lr": None}
         if isinstance(self.head, HeadSpec):

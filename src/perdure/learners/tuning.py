@@ -32,7 +32,7 @@ def seeds_per_stack(n_features: int, head: HeadSpec, method: Method) -> int:
     """How many seeds to train at once. Stacking shares each step's overhead among them."""
     weights = n_features * head.hidden * (2 if head.is_gated else 1)
     if isinstance(method, GEM):  # Its step holds a whole gradient for every past task.
-        weights *= 10
+        weights *= 20
     room = BLOCKED_WEIGHTS if method.looks_ahead else CACHED_WEIGHTS
     return min(max(room // weights, 1), MOST_SEEDS)
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 import torch
+from torch import Tensor
 
 from perdure.methods.base import Method
 from perdure.network import Gradient, Network, dense
@@ -51,21 +52,35 @@ class GEM(Method):
         if not network.task:
             return
         by_task = network.gradients_by_group(network.scratch["memory"], network.task)
-        past = {name: part.flatten(2) for name, part in by_task.items()}  # [seeds, tasks, weights]
-        own = {name: dense(gradient[name]).flatten(1).unsqueeze(1) for name in past}
-        agreement = torch.stack([own[name] @ past[name].mT for name in past]).sum(0)
-        if (agreement < 0).any():
-            gram = torch.stack([part @ part.mT for part in past.values()]).sum(0)
-            problems = zip(gram.cpu().numpy(), agreement[:, 0].cpu().numpy(), strict=True)
-            v = network.stacked([dual_solution(*problem, self.margin) for problem in problems])
-            own = {name: torch.baddbmm(own[name], v.unsqueeze(1), past[name]) for name in past}
-        gradient.update({name: own[name].view_as(network.parameters[name]) for name in own})
+        past = [part.flatten(2) for part in by_task.values()]  # Each [seeds, tasks, weights].
+        own = [dense(gradient[name]).flatten(1).unsqueeze(1) for name in by_task]
+        agreement = _products(own, past)  # [seeds, 1, tasks]
+        is_opposed = (agreement < 0).any(-1, keepdim=True)
+        step = own
+        if is_opposed.any():
+            # Nearly always the least v that is allowed is enough, and then GGᵀ is not needed.
+            step = _turned(own, is_opposed * torch.full_like(agreement, self.margin), past)
+            if (_products(step, past) < 0).any():
+                grams, dots = _products(past, past).cpu().numpy(), agreement[:, 0].cpu().numpy()
+                v = [dual_solution(grams[n], dots[n], self.margin) for n in range(len(dots))]
+                step = _turned(own, network.stacked(v).unsqueeze(1), past)
+        for name, part in zip(by_task, step, strict=True):
+            gradient[name] = part.view_as(network.parameters[name])
 
     def end(self, network: Network, task: Task) -> None:
         new, state = network.sample(task, self.memory), network.state
         size = new.y.new_tensor([new.size])
         for key, part, axis in (("x", new.x, 1), ("y", new.y, 1), ("sizes", size, 0)):
             state[key] = torch.cat([state[key], part], axis) if network.task else part
+
+
+def _products(left: list[Tensor], right: list[Tensor]) -> Tensor:
+    """The inner products of gradients that are held as one piece per parameter."""
+    return torch.stack([torch.bmm(a, b.mT) for a, b in zip(left, right, strict=True)]).sum(0)
+
+
+def _turned(own: list[Tensor], v: Tensor, past: list[Tensor]) -> list[Tensor]:
+    return [torch.baddbmm(g, v, rows) for g, rows in zip(own, past, strict=True)]
 
 
 def dual_solution(gram: np.ndarray, agreement: np.ndarray, margin: float) -> np.ndarray:

@@ -87,8 +87,8 @@ class HAT(Method):
         if task is None:
             raise PerdureError("HAT needs the task's id to predict.")
         if task < network.task:
-            return network.state["masks"][task].split(1, 1)
-        return self._final_mask(self._initial_embedding(network, task)).split(1, 1)
+            return torch.split(network.state["masks"][task], 1, 1)
+        return torch.split(self._final_mask(self._initial_embedding(network, task)), 1, 1)
 
     def _initial_embedding(self, network: Network, task: int) -> Tensor:
         depth, hidden = network.mask_shape()

@@ -37,10 +37,10 @@ class Factored:
 
     def by_group(self, groups: int) -> Tensor:
         """A full gradient for each of `groups` equal runs of rows, [seeds, groups, ...]."""
-        errors = self.errors.unflatten(1, (groups, -1))
+        errors: Tensor = self.errors.unflatten(1, (groups, -1))
         if self.inputs is None:
             return errors.sum(2)
-        return errors.mT @ self.inputs.unflatten(1, (groups, -1))
+        return torch.matmul(errors.mT, self.inputs.unflatten(1, (groups, -1)))
 
 
 Gradient = dict[str, Tensor | Factored]

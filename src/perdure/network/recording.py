@@ -37,7 +37,7 @@ class Recording(Generic[Outcome]):
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.kernels: list[Callable[[], object]] = []
 
     @classmethod

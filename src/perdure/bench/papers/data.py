@@ -160,5 +160,5 @@ def _described(dataset: Dataset, source: str | Path) -> str:
 
 
 def _rgb(x: np.ndarray, image_shape: tuple[int, ...]) -> np.ndarray:
-    pictures = np.rint(x * 255).astype(np.uint8).reshape(len(x), *image_shape[:2], -1)
+    pictures: np.ndarray = np.rint(x * 255).astype(np.uint8).reshape(len(x), *image_shape[:2], -1)
     return pictures[..., :3] if pictures.shape[-1] >= 3 else pictures[..., :1].repeat(3, -1)

@@ -1,0 +1,83 @@
+"""Fill in the tables of reproduction.md from the CSV files beside this script.
+
+To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`.
+"""
+
+import csv
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.bench.papers.claims import claims_table
+from perdure.bench.papers.presets import presets, read_packaged
+from perdure.bench.report.tables import Table, size_text, table_of
+from perdure.bench.summary import Row, by_benchmark, paired, read_summary
+
+HERE = Path(__file__).parent
+LEDGER = HERE.parent / "reproduction.md"
+GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def published_tables(rows: list[Row]) -> str:
+    """Every row of published.csv. A row that has not been measured is a KeyError."""
+    titles = {
+        (preset.name, part.benchmark, str(part.keys.get("classes_per_task", ""))): part.title
+        for preset in presets().values()
+        for part in preset.parts()
+    }
+    measured = {(r.section, r.benchmark, r.method.partition(":")[0], r.head): r for r in rows}
+    tables: dict[tuple[str, str], list[list[str]]] = {}
+    for line in csv.DictReader(read_packaged("published.csv").splitlines()):
+        section = f"paper{line['paper']}-table{line['table']}"
+        title = titles[section, line["benchmark"], line["classes_per_task"]]
+        row = measured[section, title, line["method"], line["head"]]
+        other = "bwt" if line["paper"] == "1" else "fa1"
+        gap = row.interval("acc").mean - float(line["acc"])
+        names = [line["table"], row.method, row.head, str(len(row.seeds))]
+        figures = [f"{row.interval('acc')}", line["acc"], f"{gap:+.1f}"]
+        figures += [f"{row.interval(other)}", line[other]]
+        tables.setdefault((line["paper"], title), []).append(names + figures)
+    parts = []
+    for (paper, title), cells in tables.items():
+        header = ["Table", "Method", "Head", "Seeds", "ACC", "Published", "Gap"]
+        header += ["BWT" if paper == "1" else "FA1", "Published"]
+        parts.append(f"### Paper {paper}: {title}\n\n{Table(header, cells, 3).markdown()}")
+    return "\n".join(parts)
+
+
+def study_table(rows: list[Row], section: str) -> str:
+    """One table for all of a preset's benchmarks, with each row paired within its own."""
+    cells = []
+    for benchmark, alike in by_benchmark(row for row in rows if row.section == section).items():
+        for row in [] if benchmark.endswith("the search") else paired(alike):
+            rate = f"{row.about['lr']:g}" if row.about["lr"] else ""
+            lead = f"{row.lead_over(row.baseline):+.1f}" if row.baseline else ""
+            figures = [str(len(row.seeds)), f"{row.interval('acc')}", lead]
+            figures += [str(row.published.get("acc", "")), size_text(row.about["state_bytes"])]
+            cells.append([benchmark, row.head, row.method, rate, *figures])
+    header = ["Benchmark", "Head", "Method", "Rate", "Seeds", "ACC", "Paired lead", "Published"]
+    header.append("State")
+    kept = [n for n in range(len(header)) if len({line[n] for line in cells}) > 1 or n == 4]
+    header, *cells = ([line[n] for n in kept] for line in (header, *cells))
+    return Table(header, cells, sum(n < 3 for n in kept)).markdown()
+
+
+def ledger() -> str:
+    rows, traces = read_summary(HERE / "summary.csv"), read_summary(HERE / "diagnostics.csv")
+
+    def content(name: str) -> str:
+        if name == "claims":
+            return (claims_table(rows + traces) or Table([], [], 0)).markdown()
+        if name == "published":
+            return published_tables(rows)
+        if name in ("switch", "drift"):
+            own = {row.head: row for row in traces if presets()[row.section].figure == name}
+            return replace(table_of(list(own.values())), caption="").markdown()
+        return study_table(rows, name)
+
+    text = LEDGER.read_text(encoding="utf-8")
+    return GENERATED.sub(lambda found: f"{found[1]}\n{content(found[2])}\n{found[3]}", text)
+
+
+if __name__ == "__main__":
+    LEDGER.write_text(ledger(), encoding="utf-8")

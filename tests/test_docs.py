@@ -1,0 +1,77 @@
+"""The docs' examples run, their links lead somewhere, and the ledger matches its data."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from perdure.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
+
+
+def blocks(page, language):
+    pattern = rf"(<!-- not run -->\n)?```{language}\n(.*?)```"
+    found = re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL)
+    return [code for is_skipped, code in found if not is_skipped]
+
+
+def perdure_command(line, monkeypatch):
+    monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # The other cores are running tests too.
+    with pytest.raises(SystemExit) as ended:
+        main()
+    assert ended.value.code == 0, line
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    assert runpy.run_path("example.py", run_name="example")
+
+
+def test_the_readmes_commands_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
+    for line in lines:
+        if line.startswith("perdure "):
+            perdure_command(line, monkeypatch)
+    out = capsys.readouterr().out
+    assert "Paired lead over mlp" in out
+    assert re.search(r"exact +5( +(9\d|100)\.\d){5}", out), "The demo's old digits survive."
+    assert re.findall(r",(apple|melon|cherry|banana),", out) == ["apple", "banana", "cherry"]
+    assert (tmp_path / "perdure-demo" / "task1.png").exists()
+
+
+def test_the_example_study_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (study,) = blocks(ROOT / "docs" / "experiments.md", "toml")
+    Path("study.toml").write_text(study)
+    perdure_command("perdure run study.toml --seeds 1", monkeypatch)
+    assert len(Path("results/summary.csv").read_text().splitlines()) == 1 + 9
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_ledger_is_current_and_has_every_published_row():
+    script = runpy.run_path(str(ROOT / "docs" / "measured" / "write_ledger.py"))
+    text = script["LEDGER"].read_text(encoding="utf-8")
+    assert script["ledger"]() == text
+    published = text.partition("<!-- generated: published -->")[2].partition("<!-- end -->")[0]
+    assert len(re.findall(r"^\| \d+ \|.*±", published, re.MULTILINE)) == 225
