@@ -1,10 +1,12 @@
 """Past a limit the refusal is clear, and below it memory does not follow the file's length."""
 
+import re
 import struct
 import subprocess
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,12 @@ from perdure.errors import PerdureError
 from perdure.inputs import limits
 from perdure.inputs.pictures import open_picture
 from perdure.inputs.sources import open_source
+
+
+def test_the_docs_state_the_limits_that_hold():
+    page = (Path(__file__).parents[2] / "docs" / "inputs.md").read_text(encoding="utf-8")
+    stated = re.findall(r"\| ([\d,]+) \|$", page.partition("## Limits")[2], re.MULTILINE)
+    assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.isupper()]
 
 
 def test_too_many_features(tmp_path):

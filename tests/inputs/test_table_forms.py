@@ -204,6 +204,20 @@ def test_other_sheets_are_mentioned_and_can_be_chosen(tmp_path):
         read(path, sheet="june")
 
 
+def test_half_an_emoji_reaches_neither_the_encoder_nor_the_output(tmp_path, text_encoder):
+    path = write(tmp_path / "t.jsonl", r'{"text": "lost\ud83d", "label": "x"}')
+    got = read(path, encoder=text_encoder)
+    assert got.cells == [["lost", "x"]]
+    listed = read(["lost\ud83d"], known=got.description, label_use="ignored")
+    np.testing.assert_array_equal(listed.features, got.features)
+
+
+def test_curly_punctuation_gives_the_features_of_straight(text_encoder):
+    texts = ['it\'s "lost" - where', "it’s “lost” – where"]
+    straight, curly = read(texts, label_use="ignored", encoder=text_encoder).features
+    np.testing.assert_array_equal(curly, straight)
+
+
 def test_json_keys_may_come_in_any_order(tmp_path):
     records = [{"a": 1, "b": 2, "label": 7}, {"label": "7", "b": 4, "a": 3}]
     got = read(write(tmp_path / "t.jsonl", "\n".join(map(json.dumps, records))))

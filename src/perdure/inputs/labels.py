@@ -46,6 +46,11 @@ def label_text(label: object, where: str = "A row") -> str:
     return text
 
 
+def without_half_characters(text: str) -> str:
+    """JSON that was cut in the middle of an emoji holds half of it, which UTF-8 cannot write."""
+    return text.encode(errors="ignore").decode()
+
+
 def warn_of_lookalikes(labels: Iterable[str], classes: Sequence[str] = ()) -> None:
     """Point out labels that stay apart although they may be one class, like `Cat` and `cat`."""
     spellings = {_loosely(name): name for name in classes}

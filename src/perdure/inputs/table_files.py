@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.inputs.labels import without_half_characters
 from perdure.inputs.limits import (
     MAX_CELL_CHARACTERS,
     MAX_LINE_CHARACTERS,
@@ -128,7 +129,7 @@ class JsonLinesFile(_TextFile):
     def rows(self) -> Rows:
         first = islice(self._records(), _JSON_LINES_FOR_HEADER)
         keys = dict.fromkeys(key for _, record in first for key in record)
-        yield 0, list(keys)
+        yield 0, list(map(without_half_characters, keys))
         said = False
         for number, record in self._records():
             if not said and (late := [key for key in record if key not in keys]):
@@ -139,7 +140,7 @@ class JsonLinesFile(_TextFile):
                     PerdureWarning,
                     stacklevel=2,
                 )
-            yield number, [_cell_text(record.get(key)) for key in keys]
+            yield number, [without_half_characters(_cell_text(record.get(key))) for key in keys]
 
 
 class ParquetFile(TableFile):

@@ -15,10 +15,13 @@ from perdure.inputs.encoders.base import TextEncoder
 from perdure.inputs.encoders.feature_cache import FeatureCache
 from perdure.inputs.encoders.loading import load_text_encoder
 from perdure.inputs.encoders.running import encode_texts
+from perdure.inputs.labels import without_half_characters
 from perdure.inputs.limits import check_cell
 from perdure.inputs.notices import Notices
 
 TEXTS_PER_CHUNK = 512
+# Phones and word processors swap in curly quotes and long dashes, which are tokens of their own.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,7 @@ def text_chunks(
 
 
 def _tidy(text: str) -> str:
-    # Exports that cut a text in the middle of an emoji leave half of it, which tokenisers refuse.
-    return unicodedata.normalize("NFC", text.encode(errors="ignore").decode()).strip()
+    return unicodedata.normalize("NFC", without_half_characters(text)).translate(_AS_TYPED).strip()
 
 
 def open_texts(texts: Sequence[str], labels: Sequence[str] | None, request: Request) -> Source:
