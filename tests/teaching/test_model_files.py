@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from safetensors import safe_open
 
+from perdure import methods
 from perdure.errors import PerdureError
 from perdure.estimator import ContinualClassifier
 from perdure.model import Model
@@ -153,7 +154,19 @@ def test_a_forged_memory_is_refused(change, path):
         Model.load(path)
 
 
-def test_no_odd_value_in_the_record_gives_a_traceback(path, perdure):
+def test_a_method_from_another_package_may_keep_what_it_likes(path, monkeypatch):
+    class Tallying(methods.Method):
+        def end(self, network, task):
+            network.state[f"labels of {network.task}"] = task.y
+
+    monkeypatch.setattr(methods, "_plugged_in", lambda name: Tallying)
+    model = ContinualClassifier("mlp", "tallying", epochs=1).fit(*blobs({"a": 2}))
+    model.partial_fit(*blobs({"b": 3})).save(path)
+    ContinualClassifier.load(path).save(path)
+    assert stored(path)[1]["method.labels of 1"].tolist() == [[1, 1, 1]]
+
+
+def test_no_odd_value_in_the_record_gives_a_traceback(path):
     content, record, refusals = path.read_bytes(), stored(path)[0], 0
     parts = [lambda r: r, lambda r: r["settings"], lambda r: r["input"], lambda r: r["lessons"][0]]
     for part in parts:

@@ -21,6 +21,7 @@ from perdure.inputs.devices import resolve_device
 from perdure.inputs.labels import label_text
 from perdure.inputs.limits import check_classes
 from perdure.learners.random_layer import expanded_size
+from perdure.methods import ER, GEM, METHODS, make_method
 from perdure.storage import locked, previous_version, write_atomically
 from perdure.teaching import tensor_file
 from perdure.teaching.history import History, Lesson
@@ -29,6 +30,7 @@ from perdure.teaching.network import NetworkLearner
 from perdure.teaching.settings import Settings
 
 PathLike = str | os.PathLike[str]
+Layout = dict[str, tuple[torch.dtype, tuple[int, ...]]]
 _MAX_EXAMPLES = 2**44
 
 
@@ -102,7 +104,7 @@ def _rebuilt(
     _require(all(map(_is_finite, tensors.values())), "numbers")
     if settings.is_closed_form:
         expected = _closed_form_layout(settings, n_features, len(labels))
-        _require({name: (t.dtype, t.shape) for name, t in tensors.items()} == expected, "tensors")
+        _require(_layout(tensors) == expected, "tensors")
     else:
         _check_network(settings, n_features, len(labels), tensors)
     _require(bool(((tensors["counts"] > 0) & (tensors["counts"] < _MAX_EXAMPLES)).all()), "counts")
@@ -130,9 +132,11 @@ def _lesson(stored: dict[str, Any]) -> Lesson:
     return lesson
 
 
-def _closed_form_layout(
-    settings: Settings, n_features: int, n_classes: int
-) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
+def _layout(tensors: Mapping[str, Tensor]) -> Layout:
+    return {name: (tensor.dtype, tuple(tensor.shape)) for name, tensor in tensors.items()}
+
+
+def _closed_form_layout(settings: Settings, n_features: int, n_classes: int) -> Layout:
     is_exact = settings.head == "exact"
     size = expanded_size(n_features, settings.width or 0) if is_exact else n_features
     return {
@@ -157,19 +161,27 @@ def _check_network(
     example = NetworkLearner(once, n_features, n_classes, "cpu")
     with warnings.catch_warnings(action="ignore", category=PerdureWarning):
         example.learn([(torch.zeros(1, n_features), torch.zeros(1, dtype=torch.int64))])
-    layout = example.state()
-    _require(layout.keys() == tensors.keys(), "tensors")
-    # Of the tensors that grow with the lessons, these have a row for each example kept.
-    kept = tensors["method.y"].numel() if "method.y" in tensors else 0
-    for name, tensor in tensors.items():
-        shape = tuple(layout[name].shape)
-        if name in ("method.x", "method.y", "method.tasks"):
-            shape = (1, max(kept, 1), *shape[2:])
-        elif name == "method.sizes":
-            shape = (int(tensors["tasks"].sum()),)
-            _require(
-                bool(((tensor > 0) & (tensor <= kept)).all() and tensor.sum() == kept), "sizes"
-            )
-        _require((tensor.dtype, tensor.shape) == (layout[name].dtype, shape), "tensors")
-    _require(0 < int(tensors["tasks"]) < _MAX_EXAMPLES, "counts")
-    _require(not kept or all(0 <= y < n_classes for y in tensors["method.y"][0].tolist()), "labels")
+    layout = _layout(example.state())
+    _require(tensors["tasks"].numel() == 1 and 0 < int(tensors["tasks"]) < _MAX_EXAMPLES, "counts")
+    method = make_method(settings.method)
+    if type(method) not in METHODS.values():  # Only its author knows how its tensors grow.
+        layout = {name: kind for name, kind in layout.items() if not name.startswith("method.")}
+        tensors = {name: t for name, t in tensors.items() if not name.startswith("method.")}
+    kept = tensors["method.y"].numel() if "method.y" in tensors else 1
+    grown = {"method.x": (1, kept, n_features), "method.y": (1, kept), "method.tasks": (1, kept)}
+    grown["method.sizes"] = (int(tensors["tasks"]),)
+    expected = {name: (dtype, grown.get(name, shape)) for name, (dtype, shape) in layout.items()}
+    _require(_layout(tensors) == expected, "tensors")
+    if isinstance(method, ER | GEM) and "method.y" in tensors:
+        _check_rehearsed(method.memory, n_classes, tensors)
+
+
+def _check_rehearsed(memory: int, n_classes: int, tensors: Mapping[str, Tensor]) -> None:
+    labels = tensors["method.y"][0].tolist()
+    _require(bool(labels) and all(0 <= y < n_classes for y in labels), "labels")
+    if "method.sizes" in tensors:
+        sizes = tensors["method.sizes"].tolist()
+        _require(min(sizes) > 0 and sum(sizes) == len(labels), "sizes")
+    if "method.seen" in tensors:
+        seen = int(tensors["method.seen"])
+        _require(len(labels) == min(seen, memory) and seen < _MAX_EXAMPLES, "sizes")
