@@ -1,4 +1,5 @@
 import csv
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,13 @@ def test_a_toml_file_as_windows_saves_it_equals_the_flags(command):
     command("run study/one.toml --seeds 2 --jobs 1 --out a")
     command("run split --data study/blobs.npz --head res --classes-per-task 3 --seeds 2 --jobs 1")
     assert summary("a") == summary()
+
+
+def test_the_table_prints_where_the_output_is_ascii(command, monkeypatch):
+    printed = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed, "ascii", write_through=True))
+    assert command("run permuted", SMALL, "--head mlp").status == 0
+    assert f"{float(summary()[0]['acc']):.1f}".encode() in printed.getvalue()
 
 
 def test_a_diverged_run_shows_in_the_table_and_the_exit_status(command):

@@ -1,5 +1,6 @@
 """The `perdure` command. Commands import PyTorch only when they run, so `--help` is instant."""
 
+import io
 import sys
 import warnings
 
@@ -27,6 +28,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 def main() -> None:
     """Run a command, and turn a user's mistake into one plain message."""
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack ± or a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (PerdureError, OSError) as error:

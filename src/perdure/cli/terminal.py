@@ -58,7 +58,7 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
             # A log gets a line per tenth of the work, once the work has proved slow.
             status = bars.tasks[bar]
             tenth = int(status.percentage // 10)
-            if bars.disable and (status.elapsed or 0) > 5 and tenth > logged.get(activity, 0):
+            if bars.disable and (status.elapsed or 0) > 5 and logged.get(activity, 0) < tenth < 10:
                 logged[activity] = tenth
                 left = (status.elapsed or 0) * (total - done) / done
                 say(f"{activity}: {status.percentage:.0f}%, about {left:.0f} s left")
