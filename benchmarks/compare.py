@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import matrix_product_peak, step_operations
+from measuring import Peaks, step_operations
 
 import perdure
 from perdure.bench.scenario import Scenario
@@ -68,8 +68,7 @@ def main() -> None:
     options = parser.parse_args()
     pythons = {"avalanche": options.avalanche or avalanche_python()}
     torch.set_num_threads(1)
-    peak = matrix_product_peak()
-    print(f"Matrix products peak at {peak / 1e9:.0f} GFLOP/s on one thread.")
+    peaks = Peaks()
     print("method  contender  ACC, seed 0  µs/step  µs/example  peak MB  perdure's lead")
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder) / "seed0.npz"
@@ -90,8 +89,8 @@ def main() -> None:
                 leads = [found[time] / ours[time] for time in ("step", "example")]
                 remark = "{:.1f} in training, {:.1f} in evaluation".format(*leads)
                 if name == "perdure":
-                    share = step_operations(784, 100, 100, 10, 10) / found["step"] / peak
-                    remark = f"({share:.0%} of the peak)" * (method == "naive")
+                    rate = step_operations(784, 100, 100, 10, 10) / found["step"]
+                    remark = f"({peaks.shares(rate)})" * (method == "naive")
                 print(
                     f"{method:<8}{name:<10}{found['acc']:12.1f}{found['step'] * 1e6:9.0f}"
                     f"{found['example'] * 1e6:12.1f}{found['megabytes']:9.0f}  {remark}",

@@ -17,10 +17,26 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def matrix_product_peak() -> float:
+def matrix_product_peak(multiply: Callable[..., object] = torch.bmm) -> float:
     """The best float32 rate of large products on one thread, in operations per second."""
-    a, b, out = torch.randn(3, 1024, 1024)
-    return 2 * 1024**3 / min(seconds(lambda: torch.mm(a, b, out=out)) for _ in range(15))
+    a, b = torch.randn(2, 1, 1024, 1024)
+    return 2 * 1024**3 / min(seconds(lambda: multiply(a, b.mT)) for _ in range(15))
+
+
+class Peaks:
+    """The peak of PyTorch's own product, and of perdure's, which may go through oneDNN."""
+
+    def __init__(self) -> None:
+        from perdure.network.products import product  # Avalanche's environment has no perdure.
+
+        self.rates = matrix_product_peak(), matrix_product_peak(product)
+        print(
+            f"On one thread, matrix products peak at {self.rates[0] / 1e9:.0f} GFLOP/s by "
+            f"torch.bmm, and at {self.rates[1] / 1e9:.0f} by perdure's route."
+        )
+
+    def shares(self, rate: float) -> str:
+        return " and ".join(f"{rate / peak:.0%}" for peak in self.rates) + " of the peaks"
 
 
 def step_operations(features: int, hidden: int, entry: int, classes: int, rows: int) -> int:

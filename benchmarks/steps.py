@@ -7,17 +7,17 @@ import statistics
 from functools import partial
 
 import torch
-from measuring import matrix_product_peak, seconds, step_operations
+from measuring import Peaks, seconds, step_operations
 from plain import PlainHead, train
 
 from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
 from perdure.task import Task
 
-HEAD, CLASSES, BATCH, ROWS, ROUNDS = "hcn+lwn", 10, 10, 1000, 7
+HEAD, CLASSES, BATCH, ROWS, ROUNDS = "hcn+lwn", 10, 10, 1000, 15
 
 
-def compare(features: int, hidden: int, peak: float) -> None:
+def compare(features: int, hidden: int, peaks: Peaks) -> None:
     x, y = torch.randn(ROWS, features), torch.randint(CLASSES, (ROWS,))
     batches = list(zip(x.split(BATCH), y.split(BATCH), strict=True))
     plain = PlainHead(HEAD, features, CLASSES, hidden)
@@ -36,13 +36,12 @@ def compare(features: int, hidden: int, peak: float) -> None:
         name = f"perdure, {seeds} seed(s)" if seeds else "plain loop"
         print(
             f"{features:>5} × {hidden}  {name:<20}{step * 1e6:6.0f} µs per step and seed"
-            f"{lead:6.1f} times as fast{operations / step / peak:6.0%} of the peak"
+            f"{lead:6.1f} times as fast  {peaks.shares(operations / step)}"
         )
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    peak = matrix_product_peak()
-    print(f"Matrix products peak at {peak / 1e9:.0f} GFLOP/s on one thread.")
-    compare(784, 100, peak)
-    compare(2048, 400, peak)
+    peaks = Peaks()
+    compare(784, 100, peaks)
+    compare(2048, 400, peaks)

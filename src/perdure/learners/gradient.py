@@ -22,7 +22,7 @@ from perdure.task import Task
 Observer = Callable[[Network, Tensor, Gradient], None]
 """Called after each step with the network, its loss [seeds] and the gradient it descended."""
 
-ROWS_AT_ONCE = 50
+ROWS_AT_ONCE = 100
 
 
 class GradientLearner(Learner):

@@ -25,7 +25,7 @@ def rows_per_block(n_features: int, entry_units: int) -> int:
     """
     if n_features * entry_units < 20_000:
         return 1
-    return 50 if entry_units < 400 else 100
+    return 50 if entry_units < 100 else 100
 
 
 def seeds_per_stack(n_features: int, head: HeadSpec, method: Method) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from perdure.methods.base import Method
 from perdure.network import Gradient, Network, dense
+from perdure.network.products import product
 from perdure.task import Task
 
 RIDGE = 1e-3
@@ -58,7 +59,7 @@ class GEM(Method):
         is_opposed = (agreement < 0).any(-1, keepdim=True)
         step = own
         if is_opposed.any():
-            # Nearly always the least v that is allowed is enough, and then GGᵀ is not needed.
+            # Often the least v that is allowed is enough, and then GGᵀ is not needed.
             step = _turned(own, is_opposed * torch.full_like(agreement, self.margin), past)
             if (_products(step, past) < 0).any():
                 grams, dots = _products(past, past).cpu().numpy(), agreement[:, 0].cpu().numpy()
@@ -76,7 +77,7 @@ class GEM(Method):
 
 def _products(left: list[Tensor], right: list[Tensor]) -> Tensor:
     """The inner products of gradients that are held as one piece per parameter."""
-    return torch.stack([torch.bmm(a, b.mT) for a, b in zip(left, right, strict=True)]).sum(0)
+    return torch.stack([product(a, b.mT) for a, b in zip(left, right, strict=True)]).sum(0)
 
 
 def _turned(own: list[Tensor], v: Tensor, past: list[Tensor]) -> list[Tensor]:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
+
+from perdure.network.products import add_product, product
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,9 @@ class Factored:
         errors: Tensor = self.errors.unflatten(1, (groups, -1))
         if self.inputs is None:
             return errors.sum(2)
-        return torch.matmul(errors.mT, self.inputs.unflatten(1, (groups, -1)))
+        inputs = self.inputs.reshape(-1, errors.shape[2], self.inputs.shape[2])
+        each = product(errors.flatten(0, 1).mT, inputs)
+        return each.view(*errors.shape[:2], *each.shape[1:])
 
 
 Gradient = dict[str, Tensor | Factored]
@@ -53,12 +56,12 @@ def dense(gradient: Tensor | Factored) -> Tensor:
         return gradient
     if gradient.inputs is None:
         return gradient.errors.sum(1)
-    return torch.bmm(gradient.errors.mT, gradient.inputs)
+    return product(gradient.errors.mT, gradient.inputs)
 
 
 def descend(parameter: Tensor, gradient: Tensor | Factored, rate: float) -> None:
     """One step of plain SGD, in place."""
     if isinstance(gradient, Factored) and gradient.inputs is not None:
-        parameter.baddbmm_(gradient.errors.mT, gradient.inputs, alpha=-rate)
+        add_product(parameter, gradient.errors.mT, gradient.inputs, -rate)
     else:
         parameter.add_(dense(gradient), alpha=-rate)

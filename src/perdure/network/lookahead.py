@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from perdure.network.batch import Batch
+from perdure.network.products import add_product, product
 
 
 class Lookahead:
@@ -22,9 +22,9 @@ class Lookahead:
         self._x, self._weight, self._rate = x, weight, rate
         sizes = [batch.size for batch in batches]
         self._inputs = x.split(sizes, 1)
-        self._outputs = torch.bmm(x, weight.mT).split(sizes, 1)
+        self._outputs = product(x, weight.mT).split(sizes, 1)
         # No row looks back at the last batch, nor the first batch at anything.
-        self._overlaps = torch.bmm(x[:, sizes[0] :], x[:, : -sizes[-1]].mT).split(sizes[1:], 1)
+        self._overlaps = product(x[:, sizes[0] :], x[:, : -sizes[-1]].mT).split(sizes[1:], 1)
         self._errors = x.new_empty(len(x), x.shape[1], weight.shape[1])
         self._step = 0
         self._rows_done = 0
@@ -45,4 +45,4 @@ class Lookahead:
         self._errors[:, start : self._rows_done] = errors
         self._step += 1
         if self._step == len(self._batches):
-            self._weight.baddbmm_(self._errors.mT, self._x, alpha=-self._rate)
+            add_product(self._weight, self._errors.mT, self._x, -self._rate)

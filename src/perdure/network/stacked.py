@@ -15,6 +15,7 @@ from perdure.network.base import Network
 from perdure.network.batch import Batch
 from perdure.network.gradient import Factored, Gradient, dense
 from perdure.network.lookahead import Lookahead
+from perdure.network.products import product
 from perdure.network.recording import Recording
 
 # Rows times seeds per piece of a prediction, so that its activations stay in the cache.
@@ -36,9 +37,6 @@ class StackedNetwork(Network):
         # For each affine layer's use since the last backward pass: its name, input and output.
         self._tape: list[tuple[str, Tensor, Tensor]] = []
         self._lookahead: Lookahead | None = None
-        # By batch shape, for the current task.
-        self._steps: Counter[tuple[int, bool]] = Counter()
-        self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
         self._hold(self._new_stack(n_classes))
 
     def _new_stack(self, n_classes: int) -> Head:
@@ -47,6 +45,9 @@ class StackedNetwork(Network):
 
     def _hold(self, head: Head) -> None:
         self.module = head
+        # By batch shape.
+        self._steps: Counter[tuple[int, bool]] = Counter()
+        self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
         self.parameters = {name: tensor.data for name, tensor in head.named_parameters()}
         # What autograd must follow itself: at first, whatever no affine layer holds.
         self._followed: dict[str, Tensor] = dict(head.named_parameters())
@@ -57,6 +58,9 @@ class StackedNetwork(Network):
             if isinstance(layer, Highway):
                 layer.ranks_with_numpy = self.device.type == "cpu"
         self._is_factored = not self._followed
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_recordings": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickling parts each parameter from its plain view, so they are tied again.
@@ -81,7 +85,7 @@ class StackedNetwork(Network):
         if self._lookahead:
             return self._lookahead.forward(batch, bias)
         x = self.module.input_norm(batch.x)
-        return x, affine(x, self.parameters["entry.weight"], bias)
+        return x, _entered(x, self.parameters["entry.weight"], bias)
 
     def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor:
         return self._after_entry(*self._enter(batch), masks)
@@ -109,11 +113,6 @@ class StackedNetwork(Network):
         batch = Batch(x, *rest)
         loss = batch.loss(batch.competing(self._after_entry(x, entered)))
         return loss.detach(), self._backward(loss, {})
-
-    def finish(self) -> None:
-        super().finish()
-        self._steps.clear()
-        self._recordings.clear()
 
     def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
         tape, self._tape = self._tape, []
@@ -164,7 +163,7 @@ class StackedNetwork(Network):
         pieces = []
         with self.evaluating():
             for rows in x.split(max(256, PREDICTION_ROWS // seeds), -2):
-                entered = affine(head.input_norm(rows).expand(seeds, -1, -1), weight, bias)
+                entered = _entered(head.input_norm(rows).expand(seeds, -1, -1), weight, bias)
                 pieces.append(head.readout(head.hidden_output(entered, masks)))
         return torch.cat(pieces, 1)
 
@@ -186,6 +185,11 @@ class StackedNetwork(Network):
         head = Head(self._spec, self._n_features, self.outputs.shape[1], seed=0).to(self.dtype)
         head.load_state_dict({name: t[position] for name, t in self.module.state_dict().items()})
         return head
+
+
+def _entered(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`affine` for the entry layer, whose product is large."""
+    return product(x, weight.mT).add_(bias.unsqueeze(1))
 
 
 def _copy_into_corner(larger: Tensor, smaller: Tensor) -> Tensor:

@@ -1,0 +1,51 @@
+"""Large products of stacked matrices, by the fastest library that PyTorch carries.
+
+PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses
+it on any processor, and there is twice as fast. Each seed has its own call, so it rounds the same
+way in any stack.
+"""
+
+import torch
+from torch import Tensor
+
+USES_ONEDNN = (
+    torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+# Multiplications for one seed. Below this, oneDNN's 15 µs for each call outweigh its gain.
+LEAST_FOR_ONEDNN = 2_500_000
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right for [seeds, m, k] and [seeds, k, n]."""
+    if not _suits_onednn(left, right):
+        return torch.bmm(left, right)
+    each = [_by_onednn(a, b) for a, b in zip(left, right, strict=True)]
+    return torch.stack(each) if len(each) > 1 else each[0].unsqueeze(0)
+
+
+def add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> None:
+    """total += factor (left @ right), in place."""
+    if not _suits_onednn(left, right):
+        total.baddbmm_(left, right, alpha=factor)
+        return
+    for one, a, b in zip(total, left, right, strict=True):
+        one.add_(_by_onednn(a, b), alpha=factor)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    _, inner, columns = right.shape
+    is_large = left.shape[1] * inner * columns >= LEAST_FOR_ONEDNN
+    is_thick = min(left.shape[1], inner, columns) >= 8  # MKL is better with a few vectors.
+    if not (USES_ONEDNN and is_large and is_thick):
+        return False
+    is_followed = left.requires_grad or right.requires_grad  # Autograd cannot follow oneDNN.
+    return left.is_cpu and left.dtype == torch.float32 and not is_followed
+
+
+def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
+    # The operator that torch.compile emits for a linear layer. It needs a weight without gaps.
+    weight = right.T if right.is_contiguous() else right.T.contiguous()
+    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, weight, None, "none", [], "")
+    return result
