@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 USES_ONEDNN = (
-    torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
@@ -21,8 +21,12 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right for [seeds, m, k] and [seeds, k, n]."""
     if not _suits_onednn(left, right):
         return torch.bmm(left, right)
-    each = [_by_onednn(a, b) for a, b in zip(left, right, strict=True)]
-    return torch.stack(each) if len(each) > 1 else each[0].unsqueeze(0)
+    if len(left) == 1:
+        return _by_onednn(left[0], right[0]).unsqueeze(0)
+    result = left.new_empty(*left.shape[:2], right.shape[2])
+    for one, a, b in zip(result, left, right, strict=True):
+        one.copy_(_by_onednn(a, b))  # While it is still in the cache.
+    return result
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> None:
