@@ -21,15 +21,16 @@ GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOT
 def published_tables(rows: list[Row]) -> str:
     """Every row of published.csv. A row that has not been measured is a KeyError."""
     titles = {
-        (preset.name, part.benchmark, str(part.keys.get("classes_per_task", ""))): part.title
+        (preset.name, part.benchmark, str(part.keys.get("classes_per_task", "")), name): part.title
         for preset in presets().values()
         for part in preset.parts()
+        for name in (method.partition(":")[0] for method in part.keys.get("methods", ["naive"]))
     }
     measured = {(r.section, r.benchmark, r.method.partition(":")[0], r.head): r for r in rows}
     tables: dict[tuple[str, str], list[list[str]]] = {}
     for line in csv.DictReader(read_packaged("published.csv").splitlines()):
         section = f"paper{line['paper']}-table{line['table']}"
-        title = titles[section, line["benchmark"], line["classes_per_task"]]
+        title = titles[section, line["benchmark"], line["classes_per_task"], line["method"]]
         row = measured[section, title, line["method"], line["head"]]
         other = "bwt" if line["paper"] == "1" else "fa1"
         gap = row.interval("acc").mean - float(line["acc"])
