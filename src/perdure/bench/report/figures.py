@@ -60,7 +60,7 @@ def _by_task(title: str, rows: Sequence[Row], values: list[np.ndarray], x_label:
     _draw_bands(axes, np.arange(values[0].shape[1]) + 1, rows, values)
     axes.set(xlabel=x_label, ylabel="Accuracy (%), with its 95% interval")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, handlelength=4)
     return figure
 
 
