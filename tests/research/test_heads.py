@@ -70,3 +70,30 @@ def test_heads_of_one_seed_share_the_weights_they_have_in_common():
 def test_a_mistaken_head_is_explained(name, settings, message):
     with pytest.raises(perdure.PerdureError, match=message):
         perdure.make_head(name, 4, 2, **settings)
+
+
+def test_pytorchs_start_has_the_spread_of_its_own_linear_layers():
+    head = perdure.make_head("hcn", 300, 200, hidden=400, init="pytorch", seed=0)
+    for layer in (head.entry, head.layers[0].transform, head.readout):
+        theirs = nn.Linear(*layer.weight.shape[::-1])
+        for own in (layer.weight, layer.bias):
+            assert own.abs().max().item() == pytest.approx(theirs.weight.max().item(), rel=0.05)
+            assert own.std().item() == pytest.approx(theirs.weight.std().item(), rel=0.1)
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_dropout_zeroes_its_share_in_training_alone_and_keeps_the_mean(seeded):
+    head = perdure.make_head("mlp", 8, 3, hidden=200, depth=1, dropout=0.25, seed=0)
+    if seeded:
+        head.seed_dropout([0], task=0)
+    x = blobs(200, 8, [0, 1], dtype=torch.float32)[0]
+    dropped, whole = head.features(x), head.eval().features(x)
+    assert (dropped[whole > 0] == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    torch.testing.assert_close(dropped[dropped > 0], whole[dropped > 0] / 0.75)
+
+
+def test_one_layer_with_ebm_is_the_energy_of_li_et_al():
+    head = perdure.make_head("mlp+ebm", 8, 3, hidden=16, depth=1, init="pytorch", seed=0)
+    x = blobs(5, 8, [0, 1], dtype=torch.float32)[0]
+    z, e = head.entry(x)[:, None], nn.functional.normalize(head.readout.embedding)
+    torch.testing.assert_close(head(x), -torch.relu(z + z * e) @ head.readout.weight[0])

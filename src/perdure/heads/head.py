@@ -1,7 +1,7 @@
 """The papers' classifiers, as one module."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, zip_longest
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError
-from perdure.heads.layers import LWN, BatchNorm, Feedforward, Highway, Linear, glorot
+from perdure.heads.layers import LWN, BatchNorm, Dropout, Feedforward, Highway, Linear, glorot
 from perdure.heads.readouts import EnergyReadout, SoftmaxReadout
 from perdure.heads.spec import HeadSpec
 from perdure.streams import stream
@@ -50,20 +50,40 @@ class Head(nn.Module):
         )
         readout = EnergyReadout if "ebm" in spec.options else SoftmaxReadout
         self.readout = readout(hidden, n_classes, generator("readout"))
+        self.dropout = Dropout(spec.dropout)
+        if spec.init == "pytorch":
+            self._start_as_pytorch(generator)
+
+    @torch.no_grad()
+    def _start_as_pytorch(self, generator: Callable[[str], torch.Generator | None]) -> None:
+        for name, layer in self.named_modules():
+            if isinstance(layer, Linear | EnergyReadout):
+                bound = layer.weight.shape[-1] ** -0.5
+                for part, tensor in layer.named_parameters(name):
+                    if not part.endswith("embedding"):
+                        tensor.uniform_(-bound, bound, generator=generator(part))
+
+    def seed_dropout(self, seeds: Sequence[int], task: int) -> None:
+        """Give each seed of a stack its own dropout for a task. Otherwise it is PyTorch's."""
+        self.dropout.randoms = [stream(seed, "dropout", task) for seed in seeds]
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.readout(self.hidden_output(self.entry(self.input_norm(x))))
+        logits: Tensor = self.readout(self.features(x))
         return logits
+
+    def features(self, x: Tensor) -> Tensor:
+        """The last hidden layer's output, [..., hidden]."""
+        return self.hidden_output(self.entry(self.input_norm(x)))
 
     def hidden_output(self, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """The last hidden layer's output, from `entry`'s. `masks` scale the first layers' units."""
         hidden = self.spec.hidden
         first, *gates = entered.split(hidden, -1) if entered.shape[-1] > hidden else [entered]
-        h = torch.relu(first)
+        h: Tensor = self.dropout(torch.relu(first))
         if masks:
             h = h * masks[0]
         for norm, layer, gate, mask in zip_longest(self.norms, self.layers, gates, masks[1:]):
-            h = layer(norm(h), gate, mask)
+            h = self.dropout(layer(norm(h), gate, mask))
         return h
 
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -98,7 +118,7 @@ def make_head(
 ) -> Head:
     """Build a head such as `mlp`, `res`, `hcn` or `mhc:0.7+lwn` as a plain `torch.nn.Module`.
 
-    `settings` are `depth`, `gate_source` and `lwn`, as `HeadSpec` describes them. With a
+    `settings` are `depth`, `gate_source`, `lwn`, `init` and `dropout`, as in `HeadSpec`. With a
     `seed` the weights are those of that seed in a run. Without one they come from PyTorch's
     global generator, like any module's.
 

@@ -78,6 +78,23 @@ class BatchNorm(nn.Module):
         return normal.view(by_row.shape).movedim(0, self.weight.dim() - 1)
 
 
+class Dropout(nn.Module):
+    """Dropout that draws from each seed's own generator, so a seed is the same in any stack."""
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+        self.randoms: list[np.random.Generator] = []
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.share):
+            return x
+        if not self.randoms:
+            return functional.dropout(x, self.share)
+        kept = np.array([random.random(x.shape[-2:]) >= self.share for random in self.randoms])
+        return x * torch.from_numpy(kept).to(x).view_as(x) / (1 - self.share)
+
+
 class Highway(nn.Module):
     """A highway layer, optionally masked: (1 − g) h + g relu(W h + b).
 

@@ -1,6 +1,6 @@
 """The names of heads, such as `mhc:0.7+lwn`, and the settings that go with them."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 from perdure.errors import PerdureError, unknown
@@ -10,6 +10,7 @@ OPTIONS = ("lwn", "bn", "ebm")
 CLOSED_FORM = ("exact", "ncm")
 GATE_SOURCES = ("input", "previous")
 LWN_PLACES = ("hidden", "input", "both")
+INITS = ("glorot", "pytorch")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class HeadSpec:
             layer, as in their equations.
         lwn: where `+lwn` normalises: between `hidden` layers (the papers' choice for pixels),
             on the `input`, or on `both` (their choice for encoder features).
+        init: `glorot` starts weights Glorot-uniform and biases at zero, as the papers do.
+            `pytorch` starts both as `torch.nn.Linear` does.
+        dropout: the share of each hidden layer's output that is zeroed in training.
     """
 
     body: str
@@ -35,12 +39,19 @@ class HeadSpec:
     depth: int = 2
     gate_source: str = "input"
     lwn: str = "hidden"
+    _: KW_ONLY
+    init: str = "glorot"
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
         if self.gate_source not in GATE_SOURCES:
             raise unknown("gate source", self.gate_source, GATE_SOURCES)
         if self.lwn not in LWN_PLACES:
             raise unknown("place for LWN", self.lwn, LWN_PLACES)
+        if self.init not in INITS:
+            raise unknown("init", self.init, INITS)
+        if not 0 <= self.dropout < 1:
+            raise PerdureError(f"dropout is a share from 0 to below 1, not {self.dropout}.")
         if self.hidden < 1:
             raise PerdureError(f"hidden must be at least 1, not {self.hidden}.")
         least = 1 if self.body == "mlp" and not {"lwn", "bn"} & set(self.options) else 2
@@ -70,6 +81,13 @@ class HeadSpec:
     def name(self) -> str:
         first = f"mhc:{self.share:g}" if self.body == "mhc" else self.body
         return "+".join((first, *self.options))
+
+    def described(self) -> dict[str, Any]:
+        """The fields as a result's key holds them: those that format 1 lacks only if changed."""
+        unchanged = [
+            key for key in ("init", "dropout") if getattr(self, key) == getattr(HeadSpec, key)
+        ]
+        return {key: value for key, value in asdict(self).items() if key not in unchanged}
 
     @property
     def is_gated(self) -> bool:
