@@ -20,9 +20,9 @@ def encoded_pictures(monkeypatch):
 
     seen, original = [], running.open_picture
 
-    def counting(picture, content):
+    def counting(picture, *others):
         seen.append(picture)
-        return original(picture, content)
+        return original(picture, *others)
 
     monkeypatch.setattr(running, "open_picture", counting)
     return seen

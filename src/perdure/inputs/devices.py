@@ -1,26 +1,64 @@
 """Choosing where tensors live."""
 
+import ctypes
+import os
 import re
+import sys
+import warnings
+from pathlib import Path
 
-from perdure.errors import PerdureError, unknown
+from perdure.errors import PerdureError, PerdureWarning, unknown
 
 
 def resolve_device(device: str) -> str:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
-    if device == "cpu":
-        return device
-    named = re.fullmatch(r"auto|cuda(?::(0|[1-9][0-9]*))?", device)
-    if not named:
-        raise unknown("device", device, ["auto", "cpu", "cuda", "cuda:N"])
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that works on this machine."""
+    if checked_device(device) == "cpu" or (device == "auto" and not _could_have_gpu()):
+        return "cpu"
 
     import torch
 
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if device == "auto":
+        if gpus and (fault := _fault_of("cuda")):
+            warnings.warn(f"Using the CPU, since {fault}.", PerdureWarning, stacklevel=2)
+            return "cpu"
         return "cuda" if gpus else "cpu"
     if not gpus:
         cause = "sees no GPU" if torch.version.cuda else "was built without CUDA"
         raise PerdureError(f"Cannot use {device!r}: this PyTorch {cause}. Use --device cpu.")
-    if int(named[1] or 0) >= gpus:
+    if int(device.partition(":")[2] or 0) >= gpus:
         raise PerdureError(f"Cannot use {device!r}: the GPUs here are cuda:0 to cuda:{gpus - 1}.")
+    if fault := _fault_of(device):
+        raise PerdureError(f"Cannot use {device!r}: {fault}. Use --device cpu.")
     return device
+
+
+def checked_device(device: str) -> str:
+    """Refuse a mistyped name, without looking at the machine or importing PyTorch."""
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", device):
+        raise unknown("device", device, ["auto", "cpu", "cuda", "cuda:N"])
+    return device
+
+
+def _could_have_gpu() -> bool:
+    """Importing PyTorch takes seconds, and without a driver it would find nothing."""
+    if "torch" in sys.modules or Path("/dev/kfd").exists():  # AMD's driver.
+        return True
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _fault_of(device: str) -> str | None:
+    """PyTorch lists a GPU that it has no kernels for, and fails only when one is launched."""
+    import torch
+
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        return f"this PyTorch cannot run on the GPU ({str(error).strip().splitlines()[0]})"
+    return None

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from perdure_runtime.pictures import Preparation
 
-from perdure.inputs.description import EncoderIdentity
+from perdure.inputs.encoders.identity import EncoderIdentity
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from torch import Tensor, nn
+
+# A CPU is fastest when a batch's activations stay near its caches. A GPU needs enough to fill it.
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 64 * 224**2}
+_LARGEST_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -21,36 +27,89 @@ class ImageNetwork:
 
     Attributes:
         module: holds the weights.
-        prepare: an RGB picture to the network's input [channels, height, width].
+        prepare: an RGB picture to the network's input [channels, height, width], as published.
         features: a batch of inputs to [rows, width].
-        size: the height of that input.
-        settings: what `prepare` does, as JSON values.
+        settings: what `prepare` does, as a model file keeps it.
+        preparation: what `prepare` does, if the library does nothing unusual.
+        has_only_patches: whether it gives neither a summary of the picture nor a class token.
     """
 
     module: nn.Module
     prepare: Callable[[Image], Tensor]
     features: Callable[[Tensor], Tensor]
-    size: int
     settings: dict[str, Any]
+    preparation: Preparation
+    has_only_patches: bool = False
 
 
 @dataclass(frozen=True)
 class ImageEncoder:
-    """`prepare` may run on several threads at once. `encode` gives float32 [rows, width]."""
+    """Several threads may use it at once.
+
+    Attributes:
+        prepare: an RGB picture to float32 [channels, side, side].
+        preparation: the same in plain numbers, for a copy.
+        encode: prepared pictures to float32 [rows, width].
+        write: puts `encoder.onnx` into a folder.
+        takes_first_patch: whether it has only patches, and a model remembers it without their mean.
+    """
 
     identity: EncoderIdentity
     width: int
-    batch_size: int
-    prepare: Callable[[Image], Tensor]
-    encode: Callable[[Sequence[Tensor]], np.ndarray]
+    device: str
+    prepare: Callable[[Image], np.ndarray]
+    preparation: Preparation
+    encode: Callable[[Sequence[np.ndarray]], np.ndarray]
+    write: Callable[[Path], None]
+    takes_first_patch: bool = False
+
+    @property
+    def batch_size(self) -> int:
+        fitting = _BATCH_PIXELS[self.device.partition(":")[0]] // self.preparation.side**2
+        return min(max(fitting, 1), _LARGEST_BATCH)
+
+
+class Tokens(NamedTuple):
+    """How a text was read: its tokens, those that the vocabulary lacks, and whether it was cut."""
+
+    total: int
+    unknown: int
+    is_cut: bool
 
 
 @dataclass(frozen=True)
 class TextEncoder:
-    """`encode` gives float32 [rows, width], from the first `max_tokens` tokens of each text."""
+    """Several threads may use it at once.
+
+    Attributes:
+        own_prompt: what its publisher puts before a text, unless the identity has a prompt.
+        unknown_id: the token for what the vocabulary lacks, if there is one.
+        tokens: counts a text's tokens, with those that frame it.
+        run: texts and a prompt to float32 [rows, width].
+        write: puts `encoder.onnx` and `tokenizer.json` into a folder.
+    """
 
     identity: EncoderIdentity
     width: int
-    max_tokens: int
-    is_too_long: Callable[[str], bool]
-    encode: Callable[[Sequence[str]], np.ndarray]
+    own_prompt: str
+    unknown_id: int | None
+    tokens: Callable[[str], Tokens]
+    run: Callable[[Sequence[str], str], np.ndarray]
+    write: Callable[[Path], None]
+
+    @property
+    def prompt(self) -> str:
+        return self.own_prompt if self.identity.prompt is None else self.identity.prompt
+
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        return self.run(texts, self.prompt)
+
+    def is_too_long(self, text: str) -> bool:
+        return self.tokens(text).is_cut
+
+    @property
+    def max_tokens(self) -> int:
+        return self.tokens("a " * 9999).total
+
+
+Encoder = ImageEncoder | TextEncoder

@@ -5,24 +5,51 @@ import json
 import sqlite3
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 
 import numpy as np
 
-from perdure.errors import PerdureWarning
+from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.cache import cache_folder
-from perdure.inputs.description import EncoderIdentity
+from perdure.inputs.encoders.identity import EncoderIdentity
 
 MAX_BYTES = 2 << 30
 """The features that are kept for one encoder. Past this, the oldest make room."""
 
-_VERSION = 1
-"""Raise it when a change to decoding or pooling changes the features."""
+_TEXT_VERSION, _PICTURE_VERSION = 1, 2
+"""Raise one when a change to decoding or pooling changes the features."""
+
+_PATIENCE_SECONDS = 60
+_TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, crc INTEGER, vector BLOB)"
 
 
 def content_key(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
+
+
+def erase(keys: Iterable[bytes]) -> int:
+    """Remove the features of these `content_key`s, whichever encoder made them, and count them.
+
+    The files are then rewritten, since a deleted row would stay readable in a free page.
+    """
+    rows, erased = [(key,) for key in keys], 0
+    for path in sorted((cache_folder() / "features").glob("*.sqlite")):
+        try:
+            with closing(sqlite3.connect(path, timeout=_PATIENCE_SECONDS)) as database:
+                database.execute("PRAGMA secure_delete = ON")
+                with database:
+                    database.execute(_TABLE)
+                    found = database.executemany("DELETE FROM features WHERE key = ?", rows)
+                if found.rowcount > 0:
+                    erased += found.rowcount
+                    database.execute("VACUUM")
+        except sqlite3.Error as error:
+            raise PerdureError(
+                f"Could not erase the rows from the feature cache {path} ({error}). Delete that "
+                "file, which only saves time."
+            ) from error
+    return erased
 
 
 class FeatureCache:
@@ -31,18 +58,25 @@ class FeatureCache:
     A cache only saves time. One that cannot be used gives a warning, and then always misses.
     """
 
-    def __init__(self, identity: EncoderIdentity) -> None:
-        decisive = [_VERSION, identity.weights, identity.preprocessing, identity.image_size]
+    def __init__(self, identity: EncoderIdentity, enabled: bool = True) -> None:
+        self._database: sqlite3.Connection | None = None
+        if not enabled:
+            return
+        version = _PICTURE_VERSION if identity.image_size else _TEXT_VERSION
+        decisive = [version, identity.weights, identity.preprocessing, identity.image_size]
+        choices = [identity.prompt, identity.whole, identity.patch_mean, identity.bit_depth]
+        decisive += choices if choices != [None, False, False, None] else []
         name = content_key(json.dumps(decisive, sort_keys=True).encode()).hex()[:32]
         self._path = cache_folder() / "features" / f"{name}.sqlite"
-        self._database: sqlite3.Connection | None = None
         with self._or_do_without():
             # Features say much about the data behind them, so only their owner may read them.
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
-            self._database.execute(
-                "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, crc INTEGER, vector BLOB)"
+            self._database = sqlite3.connect(
+                self._path, timeout=_PATIENCE_SECONDS, check_same_thread=False
             )
+            # Rows that make room for others must not linger either, where `erase` cannot find them.
+            self._database.execute("PRAGMA secure_delete = ON")
+            self._database.execute(_TABLE)
 
     def get(self, key: bytes) -> np.ndarray | None:
         with self._or_do_without():

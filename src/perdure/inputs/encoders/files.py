@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import PerdureError, import_extra
-from perdure.inputs.description import EncoderIdentity
+from perdure.inputs.encoders.identity import EncoderIdentity
 
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
 _SETTINGS = (
@@ -61,10 +61,18 @@ class EncoderFiles:
             )
         return self._digest(paths)
 
+    @property
+    def size(self) -> int:
+        """The bytes of its weights."""
+        return sum(path.stat().st_size for path in self.matching(_WEIGHTS))
+
+    @cached_property
+    def settings(self) -> str:
+        """Only the files' own content goes in, so a newer library does not orphan a model."""
+        return self._digest(self.matching(_SETTINGS))
+
     def identity(self, settings: dict[str, Any], image_size: int | None) -> EncoderIdentity:
-        # Only the files' own content goes in, so a newer library does not orphan a model.
-        preprocessing = {**settings, "files": self._digest(self.matching(_SETTINGS))}
-        as_stored = json.loads(json.dumps(preprocessing))
+        as_stored = json.loads(json.dumps({**settings, "files": self.settings}))
         return EncoderIdentity(self.name, self.revision, self.weights, as_stored, image_size)
 
     def _digest(self, paths: Iterable[Path]) -> str:
@@ -86,15 +94,28 @@ def in_folder(folder: Path) -> EncoderFiles:
 
 def from_hub(name: str, revision: str | None, extra: str) -> EncoderFiles:
     """Fetch the weights and the settings, and never a file of code. The Hub's client keeps them."""
-    hub = import_extra("huggingface_hub", extra)
+    hub, utils = (import_extra(f"huggingface_hub{part}", extra) for part in ("", ".utils"))
     patterns = _with_module_folders(_WEIGHTS + _SETTINGS)
+    had_bars = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()
     try:
-        with import_extra("huggingface_hub.utils", extra).disable_progress_bars():
-            folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
+        folder = Path(hub.snapshot_download(name, revision=revision, allow_patterns=patterns))
     except Exception as error:  # The client passes on the errors of its HTTP library.
+        if revision and isinstance(error, utils.RevisionNotFoundError):
+            # Its history was squashed. The hashes tell whether the newest commit is the same.
+            return from_hub(name, None, extra)
         cause = str(error).strip().partition("\n")[0].rstrip(".")
+        log_in = "log in with `hf auth login` or set HF_TOKEN"
+        advice = "Check the name and the connection"
+        if isinstance(error, utils.GatedRepoError):
+            advice = f"It is gated: accept its terms on its page, and {log_in}"
+        elif isinstance(error, utils.RepositoryNotFoundError):
+            advice = f"Check the name. If it is private, {log_in}"
         raise PerdureError(
-            f"Could not get the encoder {name!r} from the Hugging Face Hub ({cause}). Check the "
-            "name and the connection, or give --encoder a folder that holds the model."
+            f"Could not get the encoder {name!r} from the Hugging Face Hub ({cause}). {advice}, "
+            "or give --encoder a folder that holds the model."
         ) from error
+    finally:
+        if had_bars:
+            utils.enable_progress_bars()
     return EncoderFiles(name, folder.name, folder)

@@ -1,6 +1,9 @@
 """Image models of the timm library."""
 
 import difflib
+import math
+
+from perdure_runtime.pictures import Preparation
 
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.encoders.base import ImageNetwork
@@ -52,12 +55,21 @@ def load(files: EncoderFiles, size: int | None) -> ImageNetwork:
     model.reset_classifier(0)
     transform = timm.data.create_transform(**settings)
     kept = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
+    side = settings["input_size"][1]
     return ImageNetwork(
         model,
         lambda picture: transform(picture.convert("L") if channels == 1 else picture),
         model,
-        settings["input_size"][1],
         {key: settings[key] for key in kept},
+        Preparation(
+            side,
+            "stretch" if settings["crop_mode"] == "squash" else "short side",
+            math.floor(side / settings["crop_pct"]),
+            settings["interpolation"],
+            "even",
+            list(settings["mean"]),
+            list(settings["std"]),
+        ),
     )
 
 

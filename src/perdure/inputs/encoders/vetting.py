@@ -18,8 +18,10 @@ _LEADS_ELSEWHERE = re.compile(
     r"|configuration_files|(tokenizer|processor|base_model)_name_or_path|backbone"
     r"|checkpoint_path|pretrained|pretrained_cfg_overlay|use_pretrained_backbone"
 )
-_STAGE = re.compile(r"sentence_transformers(\.\w+)+\.(Transformer|Pooling|Dense|Normalize)")
-_STAGE_FOLDER = re.compile(r"|[0-9]_\w+")
+_STAGE = re.compile(
+    r"sentence_transformers(\.\w+)+\.(Transformer|StaticEmbedding|Pooling|Dense|Normalize)"
+)
+_STAGE_FOLDER = re.compile(r"\.?|[0-9]_\w+")
 _ACTIVATION = re.compile(r"torch\.nn\.modules\.(activation\.[A-Z]\w+|linear\.Identity)")
 # Models of these types hand their settings to a second library, or keep a tokeniser in pickle.
 _WRAPPERS = ("timm_wrapper", "timm_backbone", "transfo-xl")
@@ -49,7 +51,7 @@ def _problems(files: EncoderFiles) -> Iterator[str]:
         if not kind or not _STAGE_FOLDER.fullmatch(stage["path"]):
             yield f"it has the stage {stage['type']!r} in {stage['path']!r}"
         elif (
-            kind[2] == "Dense"
+            kind[2] in ("Dense", "StaticEmbedding")
             and not Path(files.folder, stage["path"], "model.safetensors").exists()
         ):
             yield f"{stage['path']} has no model.safetensors"

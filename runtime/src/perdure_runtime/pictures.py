@@ -1,0 +1,174 @@
+"""From a picture's bytes to the numbers that an encoder takes."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from perdure_runtime.errors import Undecodable
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 150_000_000
+SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
+    "GIF": (".gif",),
+    "BMP": (".bmp",),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "HEIF": (".heic", ".heif"),
+}
+"""Naming the decoders keeps a disguised file from rare ones, such as EPS, which runs a program."""
+
+_HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
+_TIFF_BITS, _TIFF_LARGEST_LEVEL = 258, 281
+_DIM_BITS = 12
+_LONGEST_SIDE_RATIO = 32
+
+
+@cache
+def _decoders() -> tuple[str, ...]:
+    from PIL import Image as pillow
+
+    if importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    pillow.init()
+    # Pillow warns from 89 megapixels. MAX_PIXELS is the limit here.
+    warnings.filterwarnings("ignore", category=pillow.DecompressionBombWarning)
+    return tuple(name for name in SUFFIXES if name in pillow.OPEN)
+
+
+def decode(picture: bytes | Image | np.ndarray, bit_depth: int | None = None) -> Image:
+    """The picture upright and in RGB, as a viewer shows it.
+
+    `bit_depth` is the number of bits in use in a 16-bit picture that declares none. Without it, one
+    that seems to use 12 or fewer comes out nearly black, with `info["dim"]` set.
+    """
+    from PIL import Image as pillow
+    from PIL import ImageOps
+
+    content = picture if isinstance(picture, bytes) else b""
+    try:
+        if isinstance(picture, bytes):
+            image: Image = pillow.open(io.BytesIO(content), formats=_decoders())
+        else:
+            image = pillow.fromarray(picture) if isinstance(picture, np.ndarray) else picture
+        if image.width * image.height > MAX_PIXELS:
+            raise pillow.DecompressionBombError
+        if not image.width * image.height:
+            raise ValueError("it has no pixels")
+        declared = _declared_white(image, content)
+        if image is picture:  # The caller's own is left as it is.
+            image = image.copy()
+        ImageOps.exif_transpose(image, in_place=True)
+        return _in_rgb(image, declared or (bit_depth and 2**bit_depth - 1))
+    except pillow.DecompressionBombError as error:
+        raise Undecodable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
+    except pillow.UnidentifiedImageError as error:
+        reason = "not a picture" if content else "empty file"
+        if content[4:11] in _HEIC_BRANDS:
+            reason = "HEIC needs `pip install pillow-heif`"
+        raise Undecodable(reason) from error
+    except Exception as error:  # Pillow's decoders raise a dozen types on damaged files.
+        raise Undecodable(f"damaged: {error}") from error
+
+
+def _declared_white(image: Image, content: bytes) -> int | None:
+    """The level of white, if a file says that it uses fewer than 16 bits. Pillow scales PGM."""
+    white = 65_535
+    if tags := getattr(image, "tag_v2", None):
+        bits = min(tags.get(_TIFF_BITS, (16,))[0], 16)
+        white = min(2**bits - 1, int(np.max(tags.get(_TIFF_LARGEST_LEVEL, white))))
+    elif image.format == "PNG" and (at := content.find(b"sBIT", 0, content.find(b"IDAT"))) > 0:
+        white = 2 ** content[at + 4] - 1
+    return white if white < 65_535 else None
+
+
+def _in_rgb(image: Image, white: int | None) -> Image:
+    from PIL import Image as pillow
+
+    is_dim = False
+    if image.mode.startswith(("I", "F")):  # Plain conversion would clip these at 255.
+        levels = np.asarray(image)
+        brightest, full = levels.max(), 1 if image.mode == "F" else 65_535
+        if not (levels.min() >= 0 and brightest <= full):
+            raise ValueError(f"its levels lie outside 0 to {full:,}")
+        is_dim = not white and full > 1 and 0 < brightest < 2**_DIM_BITS
+        # Levels past the stated depth have been stretched to 16 bits, as PNG's standard asks.
+        white = min(white, full) if white and brightest <= white else full
+        grey = np.rint(levels * (255 / white)).astype(np.uint8)
+        grey[levels == image.info.get("transparency", -1)] = 255
+        image = pillow.fromarray(grey)
+    if image.has_transparency_data:
+        paper = pillow.new("RGBA", image.size, "white")
+        image = pillow.alpha_composite(paper, image.convert("RGBA"))
+    image = image.convert("RGB")
+    image.info["dim"] = bool(is_dim)
+    return image
+
+
+def without_far_ends(image: Image) -> Image:
+    """Enlarging the short side of a thin strip would take gigabytes, and its middle is enough."""
+    width, height = (min(side, _LONGEST_SIDE_RATIO * min(image.size)) for side in image.size)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    is_whole = (width, height) == image.size
+    return image if is_whole else image.crop((left, top, left + width, top + height))
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """An encoder's preprocessing, in plain numbers.
+
+    Attributes:
+        side: of the square that the encoder sees.
+        fit: `stretch` resizes both sides to `resize`, and `short side` only the shorter, with the
+            other in proportion; the middle `side` pixels are then kept. `middle` resizes the
+            largest square in the middle to `side`.
+        filter: Pillow's name for the resampling, in lower case.
+        rounding: of the offset of the part that is kept: `down`, or to the `even` neighbour.
+        mean, std: for each channel, of levels from 0 to 1. One channel means grey.
+    """
+
+    side: int
+    fit: Literal["stretch", "short side", "middle"]
+    resize: int
+    filter: str
+    rounding: Literal["down", "even"]
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def square(self, image: Image) -> Image:
+        from PIL import Image as pillow
+        from PIL import ImageOps
+
+        resampling = pillow.Resampling[self.filter.upper()]
+        if self.fit == "stretch":
+            size = [self.resize] * 2
+        else:
+            image = without_far_ends(image)
+            size = [int(self.resize * length / min(image.size)) for length in image.size]
+        if self.fit == "middle":
+            return ImageOps.fit(image, (self.side, self.side), resampling)
+        rounded = round if self.rounding == "even" else int
+        left, top = (rounded((length - self.side) / 2) for length in size)
+        resized = image.resize((size[0], size[1]), resampling)
+        return resized.crop((left, top, left + self.side, top + self.side))
+
+    def __call__(self, image: Image) -> np.ndarray:
+        """float32 [channels, side, side], for an RGB picture."""
+        square = self.square(image.convert("L") if len(self.mean) == 1 else image)
+        levels = np.atleast_3d(np.asarray(square, np.float32)) / 255
+        mean, std = np.array([self.mean, self.std], np.float32)
+        pixels: np.ndarray = ((levels - mean) / std).transpose(2, 0, 1)
+        return pixels
