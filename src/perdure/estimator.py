@@ -1,36 +1,39 @@
 """`ContinualClassifier`: labels and validation for scikit-learn."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
 
-from perdure.errors import PerdureError, PerdureWarning
+from perdure.errors import PerdureError
+from perdure.formats.model import Label
 from perdure.inputs.arrays import check_finite
 from perdure.inputs.chunks import rows_per_chunk
 from perdure.inputs.description import InputDescription
+from perdure.inputs.devices import resolve_device
 from perdure.inputs.labels import label_text
 from perdure.inputs.notices import listed
 from perdure.teaching import model_file
-from perdure.teaching.export import export_onnx
-from perdure.teaching.knowledge import Knowledge, Label, Rows, check_same_input
+from perdure.teaching.classifier import (
+    Classifier,
+    conflict,
+    lesson_taught,
+    plain_label,
+    starting_point,
+)
+from perdure.teaching.knowledge import Knowledge
 from perdure.teaching.model_file import PathLike
-from perdure.teaching.settings import Settings
+from perdure.teaching.rows import Rows
 
 _LESSON_NAME = "an array"
 
 
-class ContinualClassifier(ClassifierMixin, BaseEstimator):
+class ContinualClassifier(Classifier, ClassifierMixin, BaseEstimator):
     """A classifier whose `partial_fit` takes new classes at any time.
 
     A call that is refused or interrupted leaves the classifier exactly as it was.
@@ -59,9 +62,6 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
     >>> classifier.partial_fit([[8, 0], [9, 1]], ["ant", "ant"]).predict([[0, 0], [9, 0]]).tolist()
     ['cat', 'ant']
     """
-
-    _knowledge: Knowledge
-    _description: InputDescription
 
     def __init__(
         self,
@@ -98,116 +98,88 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Forget everything, and learn `X` [rows, features] with labels `y` as a first lesson."""
-        fresh = clone(self).partial_fit(X, y)
-        return self._hold(fresh._knowledge, fresh._description)
+        with self._writing:
+            return self._hold(self._twin().partial_fit(X, y)._taught)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
-        """Learn one more lesson. `classes` is never needed, and is taken for compatibility."""
-        if hasattr(self, "_knowledge"):
-            x, before, description = self._features(X), self._knowledge, self._description
-            if why := before.settings.difference(self._settings(x.shape[1], before.settings.seed)):
-                raise PerdureError(
-                    f"This classifier was fitted with {why}. Call fit to start anew."
-                )
-        else:
-            trial = clone(self)  # Validation records the width, which a refused call must not.
-            x = trial._features(X, reset=True)
-            names = getattr(trial, "feature_names_in_", None)
-            columns = None if names is None else tuple(names)
-            description = InputDescription("numbers", x.shape[1], columns=columns)
-            before = Knowledge.empty(self._settings(x.shape[1]), x.shape[1], self.device)
-        labels, given = _labels(y, x.shape[0])
-        after, _ = before.taught(_lesson(x, labels), _LESSON_NAME, given)
-        after.warn_of_changes(before)
-        if after.settings.is_closed_form and after.repeats(before):
-            message = "These same rows were taught before, and now count double."
-            warnings.warn(message, PerdureWarning, stacklevel=2)
-        return self._hold(after, description)
+        """Learn one more lesson."""
+        with self._writing:
+            if before := self._knowledge:
+                x, keywords = self._features(X), self._keywords(before.seed)
+                if why := conflict(before.settings, before.seed, keywords, before.learner.problem):
+                    raise PerdureError(
+                        f"This classifier was fitted with {why}. Call fit to start anew."
+                    )
+            else:
+                trial = self._twin()  # Validation records the width, which a refused call must not.
+                x = trial._features(X, reset=True)
+                names = getattr(trial, "feature_names_in_", None)
+                columns = None if names is None else tuple(names)
+                description = InputDescription("numbers", x.shape[1], columns=columns)
+                before = starting_point(self._keywords(), description, resolve_device(self.device))
+            labels, given = _labels(y, x.shape[0])
+            after, _ = lesson_taught(before, _lesson(x, labels), _LESSON_NAME, "noted", given)
+            return self._hold(after)
 
     def undo(self, X: ArrayLike, y: ArrayLike, *, force: bool = False) -> Self:
         """Subtract a lesson exactly. With `force` the rows may be any that were taught."""
         check_is_fitted(self)
         x = self._features(X)
-        lesson = _lesson(x, _labels(y, x.shape[0])[0])
-        return self._hold(self._knowledge.untaught(lesson, "X and y", force)[0])
-
-    def merge(self, *others: "ContinualClassifier", force: bool = False) -> Self:
-        """Add what `others` have learnt to this one. `force` lets a shared lesson count double."""
-        check_is_fitted(self)
-        knowledge = self._knowledge
-        for other in others:
-            check_is_fitted(other)
-            check_same_input(self._description, other._description)
-            knowledge = knowledge.merged(other._knowledge, force)
-        return self._hold(knowledge)
-
-    def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
-        """Give a class another label. With `pool` that may be another class's, making them one."""
-        check_is_fitted(self)
-        return self._hold(self._knowledge.renamed(_plain(old), _plain(new), pool))
-
-    def drop(self, label: Label) -> Self:
-        """Stop a class from being predicted. What its examples taught stays in the model."""
-        check_is_fitted(self)
-        return self._hold(self._knowledge.without_class(label))
-
-    def blank(self) -> Self:
-        """An untaught classifier with these settings and column scales, so the two can merge."""
-        check_is_fitted(self)
-        blank: Self = clone(self)
-        return blank._hold(self._knowledge.blank(self.device), self._description)
+        self._subtract(_lesson(x, _labels(y, x.shape[0])[0]), "X and y", force)
+        return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable label for each row."""
-        best = [logits.argmax(1) for logits in self._logits(X)]
-        return self.classes_.take(torch.cat(best).numpy())
+        knowledge = self._taught
+        best = [knowledge.logits(x).argmax(1) for _, x in _blocks(self._features(X))]
+        return np.array(knowledge.classes).take(np.concatenate(best))
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Probabilities [rows, classes]. Those of `exact` are calibrated."""
-        return torch.cat(list(self._logits(X))).softmax(1).numpy()
+        return np.exp(self.predict_log_proba(X))
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
-        return torch.cat(list(self._logits(X))).log_softmax(1).numpy()
-
-    def save(self, path: PathLike) -> None:
-        """Write the model file that `load` and the commands read."""
-        check_is_fitted(self)
-        model_file.save(path, self._knowledge, self._description)
+        knowledge, blocks = self._taught, _blocks(self._features(X))
+        return np.concatenate([knowledge.log_probabilities(x) for _, x in blocks])
 
     @classmethod
     def load(cls, path: PathLike, device: str = "cpu") -> Self:
         """Read a model file. One that was taught text or images takes its encoder's features."""
-        return cls._around(*model_file.load(path, device), device)
-
-    def export(self, path: PathLike) -> None:
-        """Write one ONNX file from features to probabilities, with the class names inside."""
-        check_is_fitted(self)
-        export_onnx(Path(path).expanduser(), self._knowledge, self._description)
+        return cls._around(model_file.load(path, resolve_device(device)), device)
 
     @classmethod
-    def _around(cls, knowledge: Knowledge, description: InputDescription, device: str) -> Self:
-        settings = asdict(knowledge.settings)
-        classifier = cls(random_state=settings.pop("seed"), device=device, **settings)
-        return classifier._hold(knowledge, description)
+    def _around(cls, knowledge: Knowledge, device: str) -> Self:
+        stored, own = knowledge.settings.stored(), cls._get_param_names()
+        settings = {name: value for name, value in stored.items() if name in own}
+        return cls(random_state=knowledge.seed, device=device, **settings)._hold(knowledge)
 
-    def _hold(self, knowledge: Knowledge, description: InputDescription | None = None) -> Self:
-        self._knowledge, self._description = knowledge, description or self._description
-        self.n_features_in_ = knowledge.n_features
-        self.__dict__.pop("feature_names_in_", None)
-        if self._description.columns:
-            self.feature_names_in_ = np.array(self._description.columns, dtype=object)
+    @property
+    def _taught(self) -> Knowledge:
+        check_is_fitted(self)
+        return super()._taught
+
+    def _twin(self) -> Self:
+        twin: Self = clone(self)
+        return twin
+
+    def _hold(self, knowledge: Knowledge) -> Self:
+        self._knowledge, self.n_features_in_ = knowledge, knowledge.description.n_features
+        if columns := knowledge.description.columns:
+            self.feature_names_in_ = np.array(columns, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
         if knowledge.labels:
             self.classes_ = np.array(knowledge.classes)
-            self.class_count_ = knowledge.learner.counts.cpu().numpy()[knowledge.predicted]
+            self.class_count_ = np.array([knowledge.counts[name] for name in knowledge.class_names])
         return self
 
-    def _settings(self, n_features: int, drawn_seed: int | None = None) -> Settings:
-        chosen = self.get_params(deep=False)
+    def _keywords(self, drawn_seed: int | None = None) -> dict[str, Any]:
+        chosen: dict[str, Any] = self.get_params(deep=False)
         seed = chosen.pop("random_state")
         del chosen["device"]
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(2**31) if drawn_seed is None else drawn_seed
-        return replace(Settings(**chosen), seed=seed).resolved(n_features)
+        return chosen | {"seed": seed}
 
     def _features(self, X: Any, reset: bool = False) -> Any:
         """`X` as an array or a sparse matrix, with the columns in the order first taught."""
@@ -221,9 +193,9 @@ class ContinualClassifier(ClassifierMixin, BaseEstimator):
             self, X, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32, np.float16]
         )
 
-    def _logits(self, X: ArrayLike) -> Iterator[Tensor]:
-        check_is_fitted(self)
-        return (self._knowledge.logits(block) for _, block in _blocks(self._features(X)))
+
+def estimator_around(knowledge: Knowledge, device: str) -> ContinualClassifier:
+    return ContinualClassifier._around(knowledge, device)
 
 
 def _blocks(x: Any) -> Iterator[tuple[slice, np.ndarray]]:
@@ -237,12 +209,6 @@ def _blocks(x: Any) -> Iterator[tuple[slice, np.ndarray]]:
 
 def _lesson(x: Any, labels: list[str]) -> Iterator[Rows]:
     return (Rows(block, labels[rows]) for rows, block in _blocks(x))
-
-
-def _plain(label: Any) -> Any:
-    """NumPy's scalars as Python's, and bytes as text, so that a file can hold them."""
-    label = label.item() if isinstance(label, np.generic) else label
-    return label_text(label) if isinstance(label, bytes) else label
 
 
 def _labels(y: Any, rows: int) -> tuple[list[str], list[Label]]:
@@ -259,7 +225,7 @@ def _labels(y: Any, rows: int) -> tuple[list[str], list[Label]]:
     for row, label in enumerate(y.tolist()):
         key = (type(label), label if np.isscalar(label) else None)
         if key not in spelled:
-            spelled[key] = label_text(label := _plain(label), f"Row {row} of y")
+            spelled[key] = label_text(label := plain_label(label), f"Row {row} of y")
             if isinstance(label, float) and not label.is_integer():
                 raise PerdureError(
                     f"Unknown label type: continuous. Row {row} of y is {label}, which is a "

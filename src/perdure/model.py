@@ -1,6 +1,5 @@
 """`Model`: a classifier with its encoder and input columns, as a model file holds it."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -9,24 +8,27 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.errors import PerdureError, unknown
 from perdure.inputs.chunks import LabelUse
 from perdure.inputs.devices import resolve_device
 from perdure.inputs.sources import Data, InputDescription, ReadOptions, Source, open_source
+from perdure.learners.base import LearnerSettings
 from perdure.progress import Progress, silent
-from perdure.storage import locked
 from perdure.teaching import model_file
 from perdure.teaching.answers import Answers
+from perdure.teaching.classifier import (
+    Classifier,
+    chosen_settings,
+    conflict,
+    lesson_taught,
+    starting_point,
+)
 from perdure.teaching.embedding import save_features
 from perdure.teaching.evaluation import Evaluation, evaluate
-from perdure.teaching.export import export_onnx
-from perdure.teaching.knowledge import Knowledge, Label, check_same_input
+from perdure.teaching.knowledge import Knowledge
 from perdure.teaching.model_file import PathLike
 from perdure.teaching.reading import lesson_rows
 from perdure.teaching.report import LessonReport, Sample
-from perdure.teaching.settings import Settings
-from perdure.teaching.summary import summary
-from perdure.teaching.tensor_file import require_file
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 Labels = Iterable[object] | None
 
 
-class Model:
+class Model(Classifier):
     """Learns classes from files, texts or pictures. Each command is one of its methods.
 
     Wherever a method takes `data`, that is a file, a folder, a list of texts or a list of
@@ -53,85 +55,81 @@ class Model:
 
     def __init__(
         self,
-        head: str = "exact",
-        method: str = "naive",
+        head: str | LearnerSettings = "exact",
+        method: Any = "naive",
         *,
         device: str = "cpu",
         progress: Progress = silent,
         **settings: Any,
     ) -> None:
-        _check_keywords("setting", settings, Settings)
-        self._settings = Settings(head, method, **settings).checked()
+        self._keywords = {"head": head, "method": method, **settings}
+        chosen_settings(self._keywords)
         self._device = resolve_device(device)
-        self._knowledge: Knowledge | None = None
-        self._description: InputDescription | None = None
         self.progress = progress
+
+    def __repr__(self) -> str:
+        knowledge = self._knowledge
+        if not (knowledge and knowledge.labels):
+            return f"<Model {chosen_settings(self._keywords)[0]}, not taught yet>"
+        classes, examples = len(knowledge.predicted), knowledge.examples
+        taught = f"{classes:,} class{'es' * (classes != 1)} from {examples:,} examples"
+        return f"<Model {knowledge.settings.stored()['head']}: {taught} of {knowledge.description}>"
 
     @property
     def classes(self) -> list[str]:
         """The classes that are predicted, in the order of `predict_proba`'s columns."""
-        return self._knowledge.class_names if self._knowledge else []
+        knowledge = self._knowledge
+        return knowledge.class_names if knowledge else []
 
     @property
     def description(self) -> InputDescription:
         """The columns and the encoder that the model remembers."""
-        return self._taught[1]
+        return self._taught.description
 
     @property
     def classifier(self) -> "ContinualClassifier":
         """A copy of the model as a scikit-learn estimator, which takes features."""
-        from perdure.estimator import ContinualClassifier
+        from perdure.estimator import estimator_around
 
-        return ContinualClassifier._around(*self._taught, self._device)
+        return estimator_around(self._taught, self._device)
 
     def learn(
         self, data: Data, labels: Labels = None, *, force: bool = False, **reading: Any
     ) -> LessonReport:
         """Learn one lesson. One that was taught before is left out, unless it is forced."""
-        source = self._open(data, labels, "required", reading)
-        found, settings = source.description, self._settings
-        if found.encoder and settings.scaling == "auto":
-            settings = replace(settings, scaling="rows")
-        before = self._knowledge or Knowledge.empty(settings, found.n_features, self._device)
-        sample = Sample()
-        after, counts = before.taught(sample.watching(lesson_rows(source)), source.name)
-        if (earlier := after.repeats(before)) and not force:
-            warnings.warn(
-                f"The rows of {source.name} were already taught ({earlier.name}, {earlier.time}) "
-                "and would count double, so they were left out. To teach them again, force it "
-                "(--force).",
-                PerdureWarning,
-                stacklevel=2,
-            )
-            return LessonReport()
-        after.warn_of_changes(before)
-        report = sample.report(before, after, counts)
-        self._knowledge, self._description = after, found
+        with self._writing:
+            source = self.read(data, labels, "required", **reading)
+            before, sample = self.knowledge_for(source.description), Sample()
+            lesson, repeats = sample.watching(lesson_rows(source)), "forced" if force else "skipped"
+            after, counts = lesson_taught(before, lesson, source.name, repeats)
+            if after is before:
+                return LessonReport()
+            report = sample.report(before, after, counts)
+            self._hold(after)
         return report
 
     def undo(
         self, data: Data, labels: Labels = None, *, force: bool = False, **reading: Any
-    ) -> dict[str, int]:
+    ) -> dict[str, float]:
         """Subtract a lesson exactly, and give its examples per label.
 
         With `force` the rows need not be a whole lesson, but each must have been taught.
         """
-        knowledge = self._taught[0]
-        source = self._open(data, labels, "required", reading)
-        self._knowledge, counts = knowledge.untaught(lesson_rows(source), source.name, force)
-        return counts
+        _ = self._taught
+        source = self.read(data, labels, "required", **reading)
+        return self._subtract(lesson_rows(source), source.name, force)
 
     def answers(
         self, data: Data, *, top: int = 1, min_confidence: float = 0.0, **reading: Any
     ) -> Answers:
         """Each row's label and its `top` classes with their probabilities, as a stream."""
-        knowledge = self._taught[0]
+        knowledge = self._taught
         if not 0 <= min_confidence <= 1:
             raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
         if top < 1:
             raise PerdureError(f"top must be at least 1, not {top}.")
-        source = self._open(data, None, "ignored", reading)
-        return Answers(knowledge, source, min(top, len(self.classes)), min_confidence)
+        source = self.read(data, None, "ignored", **reading)
+        return Answers(knowledge, source, min(top, len(knowledge.predicted)), min_confidence)
 
     def predict(
         self, data: Data, *, min_confidence: float = 0.0, **reading: Any
@@ -141,15 +139,15 @@ class Model:
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Probabilities [rows, classes]. A row that cannot be used has NaN."""
-        knowledge, parts = self._taught[0], []
-        for chunk in self._open(data, None, "ignored", reading).chunks():
-            parts.append(np.full((len(chunk.usable), len(self.classes)), np.nan))
+        knowledge, parts = self._taught, []
+        for chunk in self.read(data, None, "ignored", **reading).chunks():
+            parts.append(np.full((len(chunk.usable), len(knowledge.predicted)), np.nan))
             parts[-1][chunk.usable] = knowledge.probabilities(chunk.features)
         return np.concatenate(parts)
 
     def evaluate(self, data: Data, labels: Labels = None, **reading: Any) -> Evaluation:
         """Accuracy, calibration, each class's figures and the confusion matrix."""
-        return evaluate(self._taught[0], self._open(data, labels, "required", reading))
+        return evaluate(self._taught, self.read(data, labels, "required", **reading))
 
     def embed(
         self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
@@ -159,60 +157,36 @@ class Model:
         An untaught model serves too, and uses `encoder` or the default one.
         """
         out = _named_as(path, ".npz")
-        return save_features(out, self._open(data, labels, "optional", reading))
-
-    def info(self) -> dict[str, Any]:
-        """Classes, counts, lessons, size, and what the model retains, as plain values."""
-        return summary(*self._taught)
-
-    def merge(self, *others: "Model", force: bool = False) -> Self:
-        """Add what `others` have learnt to this one. `force` lets a shared lesson count double."""
-        knowledge, description = self._taught
-        for other in others:
-            check_same_input(description, other.description)
-            knowledge = knowledge.merged(other._taught[0], force)
-        self._knowledge = knowledge
-        return self
-
-    def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
-        """Give a class another name. With `pool` that may be another class's, making them one."""
-        self._knowledge = self._taught[0].renamed(old, new, pool)
-        return self
-
-    def drop(self, label: Label) -> Self:
-        """Stop a class from being predicted. What its examples taught stays in the model."""
-        self._knowledge = self._taught[0].without_class(label)
-        return self
-
-    def blank(self) -> Self:
-        """An untaught model with these settings, columns and scales, so the two can merge."""
-        knowledge, description = self._taught
-        return self._around(knowledge.blank(self._device), description, self._device, self.progress)
+        return save_features(out, self.read(data, labels, "optional", **reading))
 
     def require_settings(self, **settings: Any) -> None:
         """Refuse settings other than the model's own, which cannot change after a lesson."""
-        _check_keywords("setting", settings, Settings)
-        if self._knowledge is None:
-            own, asked = self._settings, replace(self._settings, **settings).checked()
+        if knowledge := self._knowledge:
+            why = conflict(knowledge.settings, knowledge.seed, settings, knowledge.learner.problem)
         else:
-            own = self._knowledge.settings
-            asked = replace(own, **settings).resolved(self._knowledge.n_features)
-        if why := own.difference(asked):
+            why = conflict(*chosen_settings(self._keywords), settings)
+        if why:
             raise PerdureError(
                 f"The model was set up with {why}. Start a new model to change that."
             )
 
     def export(self, path: PathLike) -> None:
         """Write one ONNX file from features to probabilities, with the class names inside."""
-        export_onnx(_named_as(path, ".onnx"), *self._taught)
-
-    def save(self, path: PathLike) -> None:
-        """Write the model file in one step, and keep the version that it replaces."""
-        model_file.save(path, *self._taught)
+        super().export(_named_as(path, ".onnx"))
 
     @classmethod
-    def load(cls, path: PathLike, device: str = "cpu", progress: Progress = silent) -> Self:
-        return cls._around(*model_file.load(path, device), device, progress)
+    def load(
+        cls,
+        path: PathLike,
+        device: str = "cpu",
+        progress: Progress = silent,
+        *,
+        to_predict: bool = False,
+    ) -> Self:
+        """Read a model file. `to_predict` skips the sums: it is faster, but cannot learn."""
+        return cls.around(
+            model_file.load(path, resolve_device(device), to_predict), device, progress
+        )
 
     @classmethod
     @contextmanager
@@ -227,56 +201,62 @@ class Model:
 
         Other writers wait, so no lesson is lost. `new` is used if there is no file yet.
         """
-        path = Path(path).expanduser()
-        if new is None:
-            require_file(path)
-        with locked(path):
-            exists = path.exists()
-            model = cls.load(path, device, progress) if exists or new is None else new
+        with model_file.editing(path, may_be_new=new is not None) as held:
+            exists = held.exists()
+            model = cls.load(held, device, progress) if exists or new is None else new
             before = model._knowledge if exists else None
             yield model
             if model._knowledge is not before:
-                model.save(path)
+                model.save(held)
 
     @classmethod
     def revert(cls, path: PathLike) -> Self:
         """Take back the last change to a model file. Reverting again brings the change back."""
-        return cls._around(*model_file.revert(path), "cpu", silent)
+        return cls.around(model_file.revert(path))
 
-    @classmethod
-    def _around(
-        cls, knowledge: Knowledge, description: InputDescription, device: str, progress: Progress
-    ) -> Self:
-        model = cls(device=device, progress=progress)
-        model._knowledge, model._description = knowledge, description
-        return model
+    # For the service and the commands, which work on rows that are already encoded
 
     @property
-    def _taught(self) -> tuple[Knowledge, InputDescription]:
-        if not (self._knowledge and self._knowledge.labels and self._description):
-            raise PerdureError("The model has not been taught anything yet. Call learn first.")
-        return self._knowledge, self._description
+    def knowledge(self) -> Knowledge | None:
+        """All that has been learnt, as a value that never changes."""
+        return self._knowledge
 
-    def _open(self, data: Data, labels: Labels, use: LabelUse, reading: dict[str, Any]) -> Source:
-        _check_keywords("option", reading, ReadOptions)
+    @classmethod
+    def around(cls, knowledge: Knowledge, device: str = "cpu", progress: Progress = silent) -> Self:
+        """A model that holds `knowledge`."""
+        model = cls(knowledge.settings, seed=knowledge.seed, device=device, progress=progress)
+        return model._hold(knowledge)
+
+    def knowledge_for(self, description: InputDescription) -> Knowledge:
+        """What a lesson of such input builds on: the model's knowledge, or that of nothing."""
+        if not (knowledge := self._knowledge):
+            return starting_point(self._keywords, description, self._device)
+        return replace(knowledge, description=description)
+
+    def read(
+        self, data: Data | Source, labels: Labels = None, use: LabelUse = "required", **reading: Any
+    ) -> Source:
+        """`data` as chunks of features, by the columns and the encoder that the model remembers."""
+        if isinstance(data, Source):
+            return data
+        valid = [field.name for field in fields(ReadOptions)]
+        for name in reading.keys() - valid:
+            raise unknown("option", name, valid)
         ignore: Sequence[str] = reading.get("ignore") or ()
         reading = reading | {"ignore": [ignore] if isinstance(ignore, str) else ignore}
+        knowledge = self._knowledge
         return open_source(
             data,
             replace(ReadOptions(device=self._device), **reading),
             labels=labels,
-            known=self._description,
-            classes=self._knowledge.names if self._knowledge else (),
+            known=knowledge.description if knowledge else None,
+            classes=knowledge.names if knowledge else (),
             label_use=use,
             progress=self.progress,
         )
 
-
-def _check_keywords(kind: str, given: Iterable[str], record: Any) -> None:
-    valid = [field.name for field in fields(record)]
-    for name in given:
-        if name not in valid:
-            raise unknown(kind, name, valid)
+    def _twin(self) -> Self:
+        return type(self)(device=self._device, progress=self.progress, **self._keywords)
 
 
 def _named_as(path: PathLike, suffix: str) -> Path:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from perdure.teaching import tensor_file
+from perdure.formats import tensor_file
 
 WIDTH = 96
 
@@ -68,4 +68,6 @@ def forge(path, change):
     """Alter a model file and give it a valid checksum, as its author could."""
     record, tensors = stored(path)
     change(record, tensors)
-    path.write_bytes(tensor_file.serialised(json.dumps(record), tensors))
+    path.write_bytes(
+        tensor_file.serialised(json.dumps(record), {n: t.numpy() for n, t in tensors.items()})
+    )

@@ -13,8 +13,9 @@ from perdure.bench.metrics import EVALUATIONS
 from perdure.bench.runner import Setting
 from perdure.bench.scenario import Scenario
 from perdure.errors import PerdureError, unknown
-from perdure.heads.spec import CLOSED_FORM, HeadSpec
-from perdure.methods import Method, Naive, make_method
+from perdure.learners.base import LearnerSettings
+from perdure.learners.registry import learner_settings
+from perdure.methods import Method, make_method
 from perdure.network.custom import OwnModule
 
 FLAG_SPELLINGS = {"head": "heads", "method": "methods"}
@@ -110,32 +111,25 @@ class Experiment(Scenario):
     def seed_list(self) -> list[int]:
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
-    def _head(self, head: str | OwnModule, usual_lwn: str = "hidden") -> HeadSpec | str | OwnModule:
-        if not isinstance(head, str):
-            return head
-        if (name := head.strip().lower()) in CLOSED_FORM:
-            return name
+    def _learner(self, head: Any, usual_lwn: str = "hidden", **training: Any) -> LearnerSettings:
         shape = {"hidden": self.hidden, "depth": self.depth, "gate_source": self.gate_source}
-        return HeadSpec.parse(head, lwn=self.lwn or usual_lwn, **shape)
+        return learner_settings(head, lwn=self.lwn or usual_lwn, **shape, **training)
 
     def _head_name(self, given: str | OwnModule) -> str:
-        head = self._head(given)
-        if isinstance(head, HeadSpec):
-            return head.name
-        return head if isinstance(head, str) else getattr(head, "__name__", type(head).__name__)
+        return str(self._learner(given))
 
     def settings(self, dataset: Dataset) -> list[Setting]:
         """Every distinct setting, checked against the data."""
         if self.validation is not None:
             dataset = dataset.for_validation(self.validation)
         scenario = self.resolved(dataset)
-        heads = [self._head(h, "hidden" if dataset.image_shape else "both") for h in self.heads]
+        usual_lwn = "hidden" if dataset.image_shape else "both"
         distinct: dict[str, Setting] = {}
         for method in map(make_method, self.methods):
-            for head in heads:
-                used = Naive() if isinstance(head, str) else method
+            for head in self.heads:
                 for rate in self.lr:
-                    setting = Setting(dataset, scenario, head, used, float(rate), self.batch_size)
+                    training = {"method": method, "lr": float(rate), "batch_size": self.batch_size}
+                    setting = Setting(dataset, scenario, self._learner(head, usual_lwn, **training))
                     setting.check()
                     distinct.setdefault(setting.key, setting)
         return list(distinct.values())

@@ -21,12 +21,8 @@ from perdure.bench.results import Run, key_of
 from perdure.bench.scenario import Scenario
 from perdure.bench.sequence import TaskSequence
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.heads import HeadSpec
 from perdure.inputs.devices import resolve_device
-from perdure.learners.base import Learner
-from perdure.learners.gradient import GradientLearner
-from perdure.learners.tuning import seeds_per_stack
-from perdure.methods import METHODS, Method
+from perdure.learners.base import Learner, LearnerSettings, Problem
 from perdure.network.custom import OwnModule, build_module
 
 ALGORITHM_VERSION = 1
@@ -37,38 +33,32 @@ ALGORITHM_VERSION = 1
 class Setting:
     """All that decides a result, but for the seed.
 
-    `scenario` is resolved, and `head` is a string only for a closed-form learner.
+    `scenario` is resolved.
     """
 
     dataset: Dataset
     scenario: Scenario
-    head: HeadSpec | str | OwnModule
-    method: Method
-    lr: float
-    batch_size: int
+    learner_settings: LearnerSettings
 
     @property
     def task_id(self) -> bool:
         """Whether the task's id is given at test."""
-        return self.scenario.protocol == "task" or self.method.needs_task_id
+        return self.scenario.protocol == "task" or self.learner_settings.needs_task_id
 
     @cached_property
     def description(self) -> dict[str, Any]:
         """The setting as plain data, as results store it."""
         data = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
         described = data | asdict(self.scenario) | {"task_id": self.task_id}
-        if isinstance(self.head, str):
-            return described | {"head": self.head, "method": "", "lr": None}
-        if isinstance(self.head, HeadSpec):
-            head = {"head": self.head.name, "head_settings": asdict(self.head)}
-        else:
-            name = getattr(self.head, "__name__", type(self.head).__name__)
-            head = {"head": name, "head_settings": self._own_module_hash(self.head)}
-        method = {name: repr(value) for name, value in asdict(self.method).items()}
-        if type(self.method) not in METHODS.values():
-            method["(code)"] = _hash_of_code(*type(self.method).__mro__[:-2])
-        training = {"method": str(self.method), "method_settings": method, "lr": self.lr}
-        return described | head | training | {"batch_size": self.batch_size}
+        described |= self.learner_settings.description()
+        if own := self.learner_settings.own_code():
+            described["code"] = [self._hash_of(part) for part in own]
+        return described
+
+    def _hash_of(self, code: Any) -> str:
+        if isinstance(code, type) and not issubclass(code, torch.nn.Module):
+            return _hash_of_code(*code.__mro__[:-1])
+        return self._own_module_hash(code)
 
     def _own_module_hash(self, source: OwnModule) -> str:
         outputs = TaskSequence(self.scenario, self.dataset, [0]).n_outputs
@@ -87,20 +77,19 @@ class Setting:
 
     def check(self) -> None:
         """Raise now what training would raise at its start."""
-        if self.method.needs_task_id and self.scenario.protocol == "class":
+        needs_task_id = self.learner_settings.needs_task_id
+        if needs_task_id and self.scenario.protocol == "class":
             raise PerdureError(
-                f"{self.method.name} needs the task's id to predict, and the class protocol "
-                "withholds it. Choose the protocol task or domain, or another method."
+                f"{self.description['method']} needs the task's id to predict, and the class "
+                "protocol withholds it. Choose the protocol task or domain, or another method."
             )
-        if self.method.needs_task_id:
+        if needs_task_id:
             learner = self.learner(TaskSequence(self.scenario, self.dataset, [0]), [0], "cpu")
             learner.scores(torch.zeros(1, self.dataset.n_features), task=0)
 
     def stacks(self, seeds: Sequence[int]) -> list[tuple[int, ...]]:
         """The seeds in groups that are trained together."""
-        size = 1
-        if isinstance(self.head, HeadSpec):
-            size = seeds_per_stack(self.dataset.n_features, self.head, self.method)
+        size = self.learner_settings.seeds_per_stack(Problem(self.dataset.n_features))
         alike: dict[object, list[int]] = {}
         for seed in seeds:
             alike.setdefault(self.scenario.sizes(self.dataset, seed), []).append(seed)
@@ -112,17 +101,7 @@ class Setting:
 
     def learner(self, sequence: TaskSequence, seeds: Sequence[int], device: str) -> Learner:
         shape = (self.dataset.n_features, sequence.n_outputs)
-        if self.head == "exact":
-            from perdure.learners.exact import ExactLearner
-
-            return ExactLearner(*shape, seed=seeds[0], device=device)
-        if self.head == "ncm":
-            from perdure.learners.ncm import NearestMeanLearner
-
-            return NearestMeanLearner(*shape, seed=seeds[0], device=device)
-        return GradientLearner(
-            self.head, *shape, self.method, seeds, self.lr, self.batch_size, self.task_id, device
-        )
+        return self.learner_settings.learner(Problem(*shape, tuple(seeds), device, self.task_id))
 
 
 def _hash_of_code(*classes: type) -> str:
@@ -177,7 +156,7 @@ class Job:
         setting = self.setting
         sequence = TaskSequence(setting.scenario, setting.dataset, self.seeds, device)
         learner = setting.learner(sequence, self.seeds, device)
-        tasks, at_once = sequence.n_tasks, setting.method.sees_all_tasks
+        tasks, at_once = sequence.n_tasks, setting.learner_settings.sees_all_tasks
         wanted = cells("final" if at_once else self.evaluation, tasks)
         accuracy = np.full((len(self.seeds), tasks + 1, tasks), np.nan)
         for learnt in range(tasks + 1):

@@ -133,14 +133,13 @@ class TaskSequence:
         outputs = self._outputs(task)
         if self.scenario.protocol == "class":
             outputs = slice(0, self._each * max(learnt, task + 1))
-        given = task if learner.needs_task_id else None
         if self.scenario.scenario == "permuted":
             pieces = self._scaled_test.split(10 * TEST_ROWS_AT_ONCE)
-            scores = (learner.permuted_scores(x, self.views[task], given) for x in pieces)
+            scores = (learner.permuted_scores(x, self.views[task], task) for x in pieces)
         else:
             views = self.views[task].unsqueeze(1)
             shown = (self._shown(self._x_test, r, views) for r in rows.split(TEST_ROWS_AT_ONCE, 1))
-            scores = (learner.scores(x, given) for x in shown)
+            scores = (learner.scores(x, task) for x in shown)
         tops = [piece[..., outputs].max(-1) for piece in scores]
         right = torch.cat([top.indices for top in tops], 1) + outputs.start == y
         is_sound = (torch.cat([top.values for top in tops], 1) < torch.inf).all(1)

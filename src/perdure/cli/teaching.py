@@ -63,7 +63,7 @@ def _using(path: Path | None, device: str = "cpu", bar: bool = True) -> Iterator
     from perdure.model import Model
 
     with ExitStack() as stack:
-        model = Model.load(path, device) if path else Model(device=device)
+        model = Model.load(path, device, to_predict=True) if path else Model(device=device)
         if bar:
             model.progress = stack.enter_context(progress_bar())
         yield model

@@ -26,7 +26,7 @@ def show(text: str) -> None:
     print(printable(text))
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: float, noun: str) -> str:
     plural = "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{plural * (number != 1)}"
 
@@ -45,7 +45,7 @@ def csv_stream() -> TextIO:
     return sys.stdout
 
 
-def _with_counts(counts: Mapping[str, int]) -> str:
+def _with_counts(counts: Mapping[str, float]) -> str:
     return listed([f"{name} ({count:,})" for name, count in counts.items()], shown=CLASSES_NAMED)
 
 
@@ -67,7 +67,7 @@ def show_lesson(report: "LessonReport", description: "InputDescription | None") 
         show("")
 
 
-def show_undo(counts: Mapping[str, int], gone: Sequence[str]) -> None:
+def show_undo(counts: Mapping[str, float], gone: Sequence[str]) -> None:
     show(f"Subtracted {counted(sum(counts.values()), 'example')}: {_with_counts(counts)}.")
     if gone:
         show(f"No example is left of {listed(gone, shown=CLASSES_NAMED)}.")
@@ -123,14 +123,13 @@ def show_info(facts: Mapping[str, Any], description: "InputDescription") -> None
     rows = [(name, f"{count:,}") for name, count in facts["classes"].items()]
     rows += [(f"{name} (dropped)", f"{count:,}") for name, count in facts["dropped"].items()]
     print_table(["Class", "Examples"], rows)
-    show("")
-    latest = facts["lessons"][-LESSONS_SHOWN:]
-    title = "Lesson" if len(latest) == facts["total_lessons"] else f"Latest {len(latest)} lessons"
-    print_table(
-        [title, "Time", "Classes", "Examples"],
-        [
-            (one["name"], one["time"], f"{one['classes']:,}", f"{one['examples']:,}")
-            for one in latest
-        ],
-        names=2,
-    )
+    _show_latest("lesson", facts["lessons"], facts["total_lessons"])
+    _show_latest("subtraction", facts["subtractions"], facts["total_subtractions"])
+
+
+def _show_latest(noun: str, entries: Sequence[Mapping[str, Any]], total: int) -> None:
+    if latest := entries[-LESSONS_SHOWN:]:
+        title = noun.capitalize() if len(latest) == total else f"Latest {len(latest)} {noun}s"
+        rows = [(e["name"], e["time"], f"{e['classes']:,}", f"{e['examples']:,}") for e in latest]
+        show("")
+        print_table([title, "Time", "Classes", "Examples"], rows, names=2)

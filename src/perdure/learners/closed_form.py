@@ -11,7 +11,6 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from perdure.learners.base import Learner
 from perdure.learners.scaling import Scaling
 from perdure.task import Task
 
@@ -23,7 +22,7 @@ ROUNDING = 0.05
 """More than an encoder's rounding leaves in a class's sums, and less than one wrong row does."""
 
 
-class ClosedFormLearner(Learner):
+class ClosedFormLearner:
     """A linear readout on fixed features φ(x), for one seed. All sums are float64.
 
     Attributes:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from perdure.errors import PerdureError
 from perdure.heads import HeadSpec
-from perdure.learners.base import Learner
 from perdure.learners.tuning import keep_freed_memory, rows_per_block
 from perdure.methods import Method, make_method
 from perdure.network import Batch, Gradient, Network
@@ -25,7 +24,7 @@ Observer = Callable[[Network, Tensor, Gradient], None]
 ROWS_AT_ONCE = 100
 
 
-class GradientLearner(Learner):
+class GradientLearner:
     """Trains a head by SGD, for a stack of seeds at once.
 
     Args:
@@ -152,6 +151,9 @@ class GradientLearner(Learner):
         state = {"tasks": torch.tensor(network.task), "outputs": network.outputs}
         state |= {f"head.{name}": t for name, t in network.module.state_dict().items()}
         return state | {f"method.{name}": t.contiguous() for name, t in network.state.items()}
+
+    def state_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.state().values())
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         def under(prefix: str) -> dict[str, Tensor]:

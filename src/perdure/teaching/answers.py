@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple, TextIO
 
+import numpy as np
+
 from perdure.errors import PerdureError
 from perdure.inputs.chunks import Source
 from perdure.inputs.description import column_key
@@ -42,9 +44,11 @@ class Answers:
     def __iter__(self) -> Iterator[Answer]:
         names = self._knowledge.class_names
         for chunk in self._source.chunks():
-            probabilities = self._knowledge.logits(chunk.features).softmax(1)
-            ranked = probabilities.sort(dim=1, descending=True, stable=True)
-            rows = zip(*(part[:, : self.top].tolist() for part in ranked), strict=True)
+            probabilities = self._knowledge.probabilities(chunk.features)
+            best = np.argsort(-probabilities, 1, stable=True)[:, : self.top]
+            rows = zip(
+                np.take_along_axis(probabilities, best, 1).tolist(), best.tolist(), strict=True
+            )
             for cells, usable in zip(chunk.cells, chunk.usable, strict=True):
                 values, outputs = next(rows) if usable else ([], [])
                 ranking = [(names[output], p) for output, p in zip(outputs, values, strict=True)]

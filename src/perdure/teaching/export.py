@@ -38,7 +38,7 @@ def export_onnx(path: Path, knowledge: Knowledge, description: InputDescription)
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 _Probabilities(knowledge).eval(),
-                (torch.zeros(2, knowledge.n_features),),  # With one row, the count would be fixed.
+                (torch.zeros(2, description.n_features),),  # One row would fix the count.
                 input_names=["features"],
                 output_names=["probabilities"],
                 dynamic_shapes=({0: torch.export.Dim("rows")},),

@@ -3,84 +3,91 @@
 import difflib
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from perdure.errors import PerdureError, PerdureWarning
+from perdure.features import Block
+from perdure.formats.model import Label
 from perdure.inputs.description import InputDescription
-from perdure.inputs.devices import resolve_device
 from perdure.inputs.labels import label_text
 from perdure.inputs.limits import check_classes, check_features
 from perdure.inputs.notices import listed
-from perdure.learners.closed_form import ClosedFormLearner
-from perdure.teaching.history import History, Lesson, Tally
-from perdure.teaching.network import NetworkLearner
-from perdure.teaching.settings import AnyLearner, Settings
-
-Label = str | int | float | bool
+from perdure.learners.base import Learner, LearnerSettings, Problem
+from perdure.teaching.calibration import Calibration
+from perdure.teaching.history import History, Tally, as_count
+from perdure.teaching.labelling import Labelling
+from perdure.teaching.rows import Rows, as_float64, numbered
 
 FEW_EXAMPLES = 5
 OUTNUMBERED = 100
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Part of a lesson.
-
-    Attributes:
-        features: finite floats [rows, features].
-        labels: each row's label, as `label_text` spells it.
-        contents: what identifies each row, where its features could round differently next time.
-    """
-
-    features: np.ndarray
-    labels: Sequence[str]
-    contents: Sequence[bytes] | None = None
+def problem_of(description: InputDescription, seed: int, device: str, classes: int = 0) -> Problem:
+    blocks = (Block("embedding", description.n_features),) if description.encoder else ()
+    return Problem(description.n_features, classes, (seed,), device, blocks=blocks)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Knowledge:
     """Everything that has been learnt. A change gives a new one, so a failed change costs nothing.
 
     Attributes:
+        description: how rows of data become the learner's features.
         labels: the label of each output. Two labels are one class if `label_text` spells them
             alike.
+        counts: the examples of each output, or their total weight, by its name.
+        examples: the same for all rows.
         dropped: the classes that are still in the learner but are no longer predicted.
+        history, subtractions: the lessons that it holds, and the rows that were taken out.
+        calibration: what `calibrate` found on held-out rows.
+        labelling: how far the teaching page has come.
+        stored_bytes: the size of the learner's state, if only what predicting needs was read.
     """
 
-    settings: Settings
-    n_features: int
-    learner: AnyLearner
+    learner: Learner
+    description: InputDescription
     labels: tuple[Label, ...] = ()
+    counts: Mapping[str, float] = field(default_factory=dict)
+    examples: float = 0
     dropped: frozenset[str] = frozenset()
-    history: History = History()  # noqa: RUF009 (It is frozen.)
+    history: History = field(default_factory=History)
+    subtractions: History = field(default_factory=History)
+    calibration: Calibration = field(default_factory=Calibration)
+    labelling: Labelling = field(default_factory=Labelling)
+    stored_bytes: int | None = None
 
     @classmethod
-    def empty(cls, settings: Settings, n_features: int, device: str) -> "Knowledge":
-        check_features(n_features)
-        settings = settings.resolved(n_features)
-        return cls(settings, n_features, settings.learner(n_features, 0, resolve_device(device)))
+    def empty(
+        cls, settings: LearnerSettings, description: InputDescription, seed: int, device: str
+    ) -> "Knowledge":
+        check_features(description.n_features)
+        problem = problem_of(description, seed, device)
+        return cls(settings.for_new_model(problem).learner(problem), description)
 
-    def blank(self, device: str) -> "Knowledge":
-        """Knowledge of nothing, which scales its inputs as this does."""
-        blank = self.empty(self.settings, self.n_features, device)
-        blank.learner.scaling.load_state(self.learner.scaling.state())
-        return blank
+    def blank(self) -> "Knowledge":
+        """Knowledge of nothing, which reads its inputs as this does."""
+        return Knowledge(self.learner.blank(), self.description)
+
+    @property
+    def settings(self) -> LearnerSettings:
+        return self.learner.settings
+
+    @property
+    def seed(self) -> int:
+        return self.learner.problem.seeds[0]
+
+    @property
+    def multi_label(self) -> bool:
+        return self.learner.problem.multi_label
 
     @cached_property
     def names(self) -> list[str]:
-        return [label_text(label) for label in self.labels]
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """Examples per class, dropped ones included."""
-        return dict(zip(self.names, self.learner.counts.tolist(), strict=True))
+        return list(self.counts)
 
     @cached_property
     def predicted(self) -> list[int]:
@@ -96,40 +103,64 @@ class Knowledge:
     def class_names(self) -> list[str]:
         return [self.names[output] for output in self.predicted]
 
-    def logits(self, features: np.ndarray) -> Tensor:
+    def logits(self, features: np.ndarray) -> np.ndarray:
         """float64 [rows, classes], in the order of `classes`."""
-        scores = self.learner.scores(_tensor(features))
-        return scores[0, :, self.predicted].cpu()
+        return self.calibration.scaled(self.learner.logits(as_float64(features))[:, self.predicted])
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return self.logits(features).softmax(1).numpy()
+        return np.exp(self.log_probabilities(features))
+
+    def log_probabilities(self, features: np.ndarray) -> np.ndarray:
+        """Of each class among all, or in a multi-label model of each label on its own."""
+        logits = self.logits(features)
+        if self.multi_label:
+            return -np.logaddexp(0, -logits)
+        logits -= logits.max(1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        return logits
+
+    def margins(self, features: np.ndarray) -> np.ndarray:
+        """Uncalibrated scores [rows, classes], in the order of `classes`."""
+        return self.learner.margins(as_float64(features))[:, self.predicted]
+
+    def left_out(self, rows: Rows) -> np.ndarray:
+        """The `margins` that each of these taught rows would get, had it alone not been taught."""
+        self.require_whole()
+        outputs = {name: output for output, name in enumerate(self.names)}
+        (examples,) = numbered([rows], outputs, Tally())
+        return self.learner.left_out(examples)[:, self.predicted]
+
+    def novelty(self, features: np.ndarray) -> np.ndarray:
+        return self.learner.novelty(as_float64(features))
 
     def taught(
         self, lesson: Iterable[Rows], name: str, given: Iterable[Label] = ()
-    ) -> tuple["Knowledge", dict[str, int]]:
+    ) -> tuple["Knowledge", dict[str, float]]:
         """The knowledge after a lesson, and the lesson's examples per class.
 
         `given` holds the labels as the caller wrote them, where that was not as plain text.
         """
-        learner, tally = self.learner.fork(), Tally()
+        learner, tally = self._fork(), Tally()
         outputs = {name: output for output, name in enumerate(self.names)}
-        blocks = _numbered(lesson, outputs, tally)
-        if isinstance(learner, NetworkLearner):
-            learner.learn(blocks)
-        else:
-            for x, y in blocks:
-                learner.grow(len(outputs))
-                learner.add(x, y)
+        learner.teach(numbered(lesson, outputs, tally))
+        if not outputs:
+            raise PerdureError(f"No row of {name} has a label.")
         written = {label_text(label): label for label in given}
         added = [written.get(name, name) for name in list(outputs)[len(self.labels) :]]
         after = replace(
             self,
             learner=learner,
-            labels=self._alike([*self.labels, *added]),
+            labels=self._alike([*self.labels, *added]) if added else self.labels,
+            counts=_summed(outputs, self.counts, tally.counts),
+            examples=as_count(self.examples + tally.examples),
             dropped=self.dropped.difference(tally.counts),
-            history=self.history + History((tally.lesson(name),), 1),
+            history=self.history.with_lesson(tally.lesson(name)),
         )
         return after, tally.counts
+
+    def repeats(self, earlier: "Knowledge") -> str | None:
+        """Words for the lesson of `earlier` that has the rows of this one's latest."""
+        return earlier.history.mention(self.history.lessons[-1])
 
     def warn_of_changes(self, before: "Knowledge") -> None:
         """Point out what the latest lesson did that its teacher may not expect."""
@@ -148,16 +179,23 @@ class Knowledge:
 
     def untaught(
         self, lesson: Iterable[Rows], name: str, force: bool = False
-    ) -> tuple["Knowledge", dict[str, int]]:
-        """The knowledge without a lesson, and the lesson's examples per class."""
-        learner, tally, old = self._sums("undo a lesson").fork(), Tally(), len(self.labels)
+    ) -> tuple["Knowledge", dict[str, float]]:
+        """The knowledge without a lesson, and the lesson's examples per class.
+
+        Without its only lesson, it has no class.
+        """
+        learner, tally, old = self._fork(), Tally(), len(self.labels)
         # Which class a label means depends on which lesson this is, and that is known only at
         # its end. Until then its rows are subtracted from spare outputs.
         spare: dict[str, int] = {}
-        for x, y in _numbered(lesson, spare, tally):
-            learner.grow(old + len(spare))
-            learner.add(x, old + y, sign=-1)
-        found = self.history.find(tally.lesson(name))
+        learner.subtract(numbered(lesson, spare, tally, first=old))
+        rows = tally.lesson(name)
+        found = self.history.find(rows)
+        if not self.history.mention(rows) and (earlier := self.subtractions.mention(rows)):
+            raise PerdureError(
+                f"The rows of {name} were already subtracted ({earlier}), and subtracting them "
+                "twice would spoil the model. If a later lesson brought them back, undo that one."
+            )
         if not found and not force:
             raise PerdureError(
                 f"No lesson on the model's list has exactly the rows and labels of {name}, and "
@@ -166,50 +204,62 @@ class Knowledge:
             )
         renamed = found.renamed if found else {}
         owners = [self._output(renamed.get(label, label)) for label in spare]
-        learner.regroup(torch.tensor([*range(old), *owners]))
-        if wrong := [self.names[output] for output in learner.overdrawn()]:
-            raise PerdureError(f"{name} has rows that were never taught for {_quoted(wrong)}.")
-        history = self.history.without(found) if found else self.history
-        after = self._without_empty(learner, history)
-        learner.solution()  # Fails now, and not at the next prediction, if the sums are spoilt.
-        return after, tally.counts
-
-    def _without_empty(self, learner: ClosedFormLearner, history: History) -> "Knowledge":
-        kept = (learner.counts > 0).cpu()
-        labels = tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep)
-        names = {label_text(label) for label in labels}
-        if names <= self.dropped:
-            raise PerdureError("That would leave no class to predict. Start a new model instead.")
-        learner.regroup(torch.where(kept, kept.cumsum(0) - 1, -1))
-        return replace(
-            self, learner=learner, labels=labels, dropped=self.dropped & names, history=history
+        learner.regroup(np.array([*range(old), *owners]))
+        before = np.array(list(self.counts.values()), float)
+        left = before - np.bincount(owners, [tally.counts[label] for label in spare], old)
+        left[np.abs(left) < 1e-9 * before] = 0  # Weights round.
+        if wrong := sorted({*learner.overdrawn(), *np.flatnonzero(left < 0).tolist()}):
+            names = _quoted([self.names[output] for output in wrong])
+            raise PerdureError(f"{name} has rows that were never taught for {names}.")
+        subtractions = self.subtractions.with_lesson(rows)
+        if not (kept := left > 0).any():
+            return replace(
+                self.blank(), subtractions=subtractions, labelling=self.labelling
+            ), tally.counts
+        if not kept.all():
+            learner.regroup(np.where(kept, kept.cumsum() - 1, -1))
+        counts = {one: as_count(n) for one, n in zip(self.names, left.tolist(), strict=True) if n}
+        after = replace(
+            self,
+            learner=learner,
+            labels=tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep),
+            counts=counts,
+            examples=as_count(max(self.examples - tally.examples, 0)),
+            dropped=self.dropped.intersection(counts),
+            history=self.history.without(rows),
+            subtractions=subtractions,
         )
+        # Fails now, and not at the next prediction, if the sums are spoilt.
+        learner.logits(np.zeros((1, self.description.n_features)))
+        return after, tally.counts
 
     def merged(self, other: "Knowledge", force: bool = False) -> "Knowledge":
         """What one model would know that had been taught the lessons of both."""
-        learner, theirs = self._sums("be merged").fork(), other._sums("be merged")
-        if why := _summing(self.settings).difference(_summing(other.settings)):
-            raise PerdureError(f"These models cannot be merged: the first has {why}.")
-        shared = [lesson.name for lesson in other.history.lessons if self.history.find(lesson)]
-        if shared and not force:
-            raise PerdureError(
-                f"Both models were taught {listed(shared)}, which would count double. Undo that in "
-                "one of them first, or force the merge (--force)."
-            )
+        learner = self._fork()
+        other.require_whole()
+        if why := self.description.difference(other.description):
+            raise PerdureError(f"These models cannot be merged: {why}.")
         labels = dict(zip(self.names, self.labels, strict=True))
         for name, label in zip(other.names, other.labels, strict=True):
             labels.setdefault(name, label)
         check_classes(len(labels), "The merged model")
         outputs = {name: output for output, name in enumerate(labels)}
-        learner.grow(len(labels))
-        learner.absorb(theirs, torch.tensor([outputs[name] for name in other.names]))
+        learner.absorb(other.learner, np.array([outputs[name] for name in other.names]))
+        if (shared := self.history.shared_with(other.history)) and not force:
+            raise PerdureError(
+                f"Both models were taught {listed(shared)}, which would count double. Undo that in "
+                "one of them first, or force the merge (--force)."
+            )
         predicted = {*self.names} - self.dropped | {*other.names} - other.dropped
         return replace(
             self,
             learner=learner,
             labels=self._alike(list(labels.values())),
+            counts=_summed(labels, self.counts, other.counts),
+            examples=as_count(self.examples + other.examples),
             dropped=frozenset(labels.keys() - predicted),
             history=self.history + other.history,
+            subtractions=self.subtractions + other.subtractions,
         )
 
     def renamed(self, old: Label, new: Label, pool: bool = False) -> "Knowledge":
@@ -218,21 +268,34 @@ class Knowledge:
         was, labels, learner = names[output], list(self.labels), self.learner
         dropped = self.dropped - {was} | ({name} if was in self.dropped else set())
         if name == was or name not in names:
-            labels[output] = new
+            labels[output], names[output] = new, name
         elif not pool:
             raise PerdureError(
                 f"There is a class {name!r} already. To add {was!r} to it, pool them (--pool)."
             )
+        elif self.multi_label:
+            raise PerdureError(
+                "A multi-label model cannot pool two labels, since its sums do not tell which "
+                "rows had both. Drop one, or undo its lessons and teach them again."
+            )
         else:
             del labels[output], names[output]
-            places = [names.index(name if one == was else one) for one in self.names]
-            learner = self._sums("pool classes").fork()
-            learner.regroup(torch.tensor(places))
+            places = {one: place for place, one in enumerate(names)}
+            learner = self._fork()
+            learner.regroup(np.array([places.get(one, places[name]) for one in self.names]))
             dropped = dropped if {was, name} <= self.dropped else dropped - {name}
-        history = self.history.after_renaming(was, name)
-        return replace(
-            self, learner=learner, labels=self._alike(labels), dropped=dropped, history=history
+        others = {one: count for one, count in self.counts.items() if one != was}
+        after = replace(
+            self,
+            learner=learner,
+            labels=self._alike(labels),
+            counts=_summed(names, others, {name: self.counts[was]}),
+            dropped=dropped,
+            history=self.history.after_renaming(was, name),
+            labelling=self.labelling.after_renaming(was, name),
         )
+        calibration = self.calibration.after_renaming(self.class_names, after.class_names)
+        return replace(after, calibration=calibration)
 
     def without_class(self, label: Label) -> "Knowledge":
         name = self.names[self._output(label)]
@@ -252,13 +315,13 @@ class Knowledge:
             )
         return names.index(name)
 
-    def _sums(self, action: str) -> ClosedFormLearner:
-        if isinstance(self.learner, NetworkLearner):
-            raise PerdureError(
-                f"Only exact and ncm keep sums, so only they can {action}. This model is the "
-                f"network {self.settings.head}."
-            )
-        return self.learner
+    def require_whole(self) -> None:
+        if self.stored_bytes is not None:
+            raise PerdureError("This model was loaded only to predict. Load it whole to change it.")
+
+    def _fork(self) -> Learner:
+        self.require_whole()
+        return self.learner.fork()
 
     def _alike(self, labels: Sequence[Label]) -> tuple[Label, ...]:
         """One array cannot hold both numbers and text, so a mixture becomes one or the other."""
@@ -270,45 +333,14 @@ class Knowledge:
             _warn("The labels are now of more than one type, so all are given back as text.")
         return tuple(label if isinstance(label, str) else label_text(label) for label in labels)
 
-    def repeats(self, earlier: "Knowledge") -> Lesson | None:
-        """The lesson of `earlier` that has the rows of this one's latest."""
-        return earlier.history.find(self.history.lessons[-1])
-
 
 def are_alike(labels: Iterable[Label]) -> bool:
     """Whether all are text, all are numbers, or all are truth values."""
     return len({(isinstance(label, str), isinstance(label, bool)) for label in labels}) == 1
 
 
-def check_same_input(mine: InputDescription, theirs: InputDescription) -> None:
-    if why := mine.difference(theirs):
-        raise PerdureError(f"These models cannot be merged: {why}.")
-
-
-def _summing(settings: Settings) -> Settings:
-    """The settings on which sums depend. The scaling is compared by what it came to."""
-    if settings.head == "ncm":
-        return Settings("ncm")
-    return Settings(settings.head, width=settings.width, seed=settings.seed)
-
-
-def _numbered(
-    lesson: Iterable[Rows], outputs: dict[str, int], tally: Tally
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Features with output numbers. Labels that `outputs` lacks are appended to it."""
-    for rows in lesson:
-        if not rows.labels:
-            continue
-        for name in sorted(set(rows.labels).difference(outputs)):
-            outputs[name] = len(outputs)
-        check_classes(len(outputs), "With this lesson the model")
-        x = _tensor(rows.features)
-        tally.add(rows.labels, rows.contents or (row.tobytes() for row in x.numpy()))
-        yield x, torch.tensor([outputs[name] for name in rows.labels])
-
-
-def _tensor(features: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.array(features, np.float64, order="C"))
+def _summed(names: Iterable[str], *counts: Mapping[str, float]) -> dict[str, float]:
+    return {name: as_count(sum(part.get(name, 0) for part in counts)) for name in names}
 
 
 def _quoted(names: Sequence[str], shown: int = 5) -> str:

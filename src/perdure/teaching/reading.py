@@ -7,7 +7,7 @@ from itertools import compress
 from pathlib import Path
 
 from perdure.inputs.chunks import Chunk, Source
-from perdure.teaching.knowledge import Rows
+from perdure.teaching.rows import Rows
 
 
 def lesson_rows(source: Source) -> Iterator[Rows]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from perdure.errors import PerdureWarning
 from perdure.inputs.notices import listed
-from perdure.teaching.knowledge import Knowledge, Rows
+from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.rows import Rows
 
 ROWS_PER_CLASS = 24
 MOST_CLASSES = 2_000
@@ -32,12 +33,12 @@ class LessonReport:
         confusions: one for each new class, the strongest first.
     """
 
-    added: dict[str, int] = field(default_factory=dict)
-    extended: dict[str, int] = field(default_factory=dict)
+    added: dict[str, float] = field(default_factory=dict)
+    extended: dict[str, float] = field(default_factory=dict)
     confusions: list[Confusion] = field(default_factory=list)
 
     @property
-    def examples(self) -> int:
+    def examples(self) -> float:
         return sum(self.added.values()) + sum(self.extended.values())
 
 
@@ -56,7 +57,7 @@ class Sample:
                         kept.append(features.copy())
             yield rows
 
-    def report(self, before: Knowledge, after: Knowledge, counts: dict[str, int]) -> LessonReport:
+    def report(self, before: Knowledge, after: Knowledge, counts: dict[str, float]) -> LessonReport:
         known, names = set(before.names), after.class_names
         is_old = np.array([name in known for name in names])
         confusions, missed = [], []

@@ -1,51 +1,42 @@
 """What `perdure info` tells about a model."""
 
-from dataclasses import asdict
 from typing import Any
 
-from perdure.inputs.description import InputDescription
 from perdure.inputs.notices import listed
+from perdure.teaching.history import History
 from perdure.teaching.knowledge import Knowledge
 
 
-def summary(knowledge: Knowledge, description: InputDescription) -> dict[str, Any]:
-    counts, state = knowledge.counts, knowledge.learner.state()
-    settings = asdict(knowledge.settings) | {"scaling": knowledge.learner.scaling.chosen}
-    unused = ["width"] * (knowledge.settings.head != "exact")
-    if knowledge.settings.is_closed_form:
-        unused += ["method", "hidden", "lr", "batch_size", "epochs"]
-    stored = state["method.y"].numel() if "method.y" in state else 0
+def summary(knowledge: Knowledge) -> dict[str, Any]:
+    counts, learner = knowledge.counts, knowledge.learner
     return {
-        "settings": {name: value for name, value in settings.items() if name not in unused},
-        "input": description.to_json(),
-        "examples": sum(counts.values()),
+        "settings": knowledge.settings.stored() | learner.chosen() | {"seed": knowledge.seed},
+        "input": knowledge.description.to_json(),
+        "examples": knowledge.examples,
         "classes": {name: counts[name] for name in knowledge.class_names},
         "dropped": {name: counts[name] for name in sorted(knowledge.dropped)},
         "total_lessons": knowledge.history.total,
-        "lessons": [
-            {key: getattr(lesson, key) for key in ("name", "examples", "classes", "time")}
-            for lesson in knowledge.history.lessons
-        ],
-        "state_bytes": sum(tensor.nbytes for tensor in state.values()),
-        "stored_examples": stored,
-        "retains": " ".join(_retained(knowledge, stored)),
+        "lessons": _listed(knowledge.history),
+        "total_subtractions": knowledge.subtractions.total,
+        "subtractions": _listed(knowledge.subtractions),
+        "state_bytes": knowledge.stored_bytes or learner.state_bytes(),
+        "stored_examples": learner.stored_examples(),
+        "retains": " ".join(_retained(knowledge)),
     }
 
 
-def _retained(knowledge: Knowledge, stored: int) -> list[str]:
-    head = knowledge.settings.head
-    if stored:
-        said = [f"The network's weights, and the features and labels of {stored:,} examples."]
-    elif not knowledge.settings.is_closed_form:
-        said = ["No example, only the network's weights."]
-    else:
-        products = ", and the sum of products of features over all" * (head == "exact")
-        said = [f"No example, only the sum of each class's features{products}."]
-        said.append("Sums are not anonymous: those over few examples can give their features away.")
-        if single := [repr(name) for name, count in knowledge.counts.items() if count == 1]:
-            said.append(f"A class of one example holds that example's features: {listed(single)}.")
-    if knowledge.learner.scaling.chosen == "columns":
-        said.append("Each column's median and spread in the first lesson.")
+def _listed(history: History) -> list[dict[str, Any]]:
+    shown = ("name", "examples", "classes", "time")
+    return [{key: getattr(lesson, key) for key in shown} for lesson in history.lessons]
+
+
+def _retained(knowledge: Knowledge) -> list[str]:
+    said = knowledge.learner.retained()
+    if single := [repr(name) for name, count in knowledge.counts.items() if count == 1]:
+        said.append(
+            f"A class of one example can give that example's features away: {listed(single)}."
+        )
     if knowledge.dropped:
         said.append("All that the dropped classes taught.")
-    return [*said, "The class names and counts, and each lesson's name, time and hash."]
+    last = "The class names and counts, and the name, time and hash of each lesson and subtraction."
+    return [*said, *knowledge.labelling.retained(), last]

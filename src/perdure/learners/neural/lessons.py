@@ -3,20 +3,22 @@
 import math
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.heads import HeadSpec
+from perdure.learners.base import Examples, Learner, Problem, State
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.scaling import Scaling
 from perdure.task import Task
 
 if TYPE_CHECKING:
-    from perdure.teaching.settings import Settings
+    from perdure.learners.neural.settings import NetworkSettings
 
 USUAL_EPOCHS = 5
 LEAST_STEPS = 100
@@ -24,16 +26,18 @@ LEAST_STEPS = 100
 _BYTES_KEPT_IN_MEMORY = 1 << 26
 
 
-class NetworkLearner:
+class NetworkLearner(Learner):
     """A `GradientLearner` behind the same scaling that the closed-form learners use.
 
     Attributes:
         counts: examples per class, int64 [classes].
     """
 
-    def __init__(self, settings: "Settings", n_features: int, n_classes: int, device: str) -> None:
+    def __init__(self, settings: "NetworkSettings", problem: Problem) -> None:
+        super().__init__(settings, problem)
+        n_features, n_classes, device = problem.n_features, problem.n_classes, "cpu"
         self._settings, self._n_features, self._device = settings, n_features, device
-        self.scaling = Scaling(n_features, settings.scaling)
+        self.scaling = Scaling(n_features, settings.scaling or "auto")
         self.counts = torch.zeros(n_classes, dtype=torch.int64)
         self._trained = self._untrained(max(n_classes, 1))
         self._module: nn.Module | None = None
@@ -41,11 +45,11 @@ class NetworkLearner:
     def _untrained(self, n_classes: int) -> GradientLearner:
         settings = self._settings
         return GradientLearner(
-            HeadSpec.parse(settings.head, hidden=settings.hidden),
+            settings.spec,
             self._n_features,
             n_classes,
             settings.method,
-            seeds=[settings.seed],
+            seeds=self.problem.seeds,
             lr=settings.lr,
             batch_size=settings.batch_size,
             device=self._device,
@@ -53,16 +57,16 @@ class NetworkLearner:
 
     def fork(self) -> "NetworkLearner":
         """A copy that learns on its own."""
-        fork = NetworkLearner(self._settings, self._n_features, len(self.counts), self._device)
+        fork = NetworkLearner(self._settings, replace(self.problem, n_classes=len(self.counts)))
         fork.load_state(self.state())
         return fork
 
-    def learn(self, blocks: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """Train on all of `blocks` as one shuffled task. A large one waits on disk."""
+    def teach(self, lesson: Iterable[Examples]) -> None:
+        """Train on all of `lesson` as one shuffled task. A large one waits on disk."""
         row_bytes = 4 * self._n_features
         with tempfile.SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY) as spool:
             outputs = []
-            for x, y in blocks:
+            for x, y in ((torch.tensor(part.x), torch.tensor(part.y)) for part in lesson):
                 self.scaling.adapt(x.double())
                 spool.write(self.scaling(x.double()).float().numpy().tobytes())
                 outputs.append(y)
@@ -80,7 +84,7 @@ class NetworkLearner:
                 Task(y[None], inputs, self._competing(taught), self._epochs(len(y)))
             )
         self.counts, self._module = self.counts + taught, None
-        if not all(tensor.isfinite().all() for tensor in self.state().values()):
+        if not all(np.isfinite(tensor).all() for tensor in self.state().values()):
             raise PerdureError("Training diverged, so the lesson was not kept. Use a smaller lr.")
 
     def _grown_for(self, y: Tensor) -> Tensor:
@@ -117,15 +121,34 @@ class NetworkLearner:
         return self._module
 
     @torch.no_grad()
-    def scores(self, x: Tensor) -> Tensor:
-        """Logits [1, rows, classes], for float64 `x`."""
-        logits: Tensor = self.module()(x)
-        return logits[None]
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.module()(torch.from_numpy(x)))
 
-    def state(self) -> dict[str, Tensor]:
-        return {**self.scaling.state(), "counts": self.counts, **self._trained.state()}
+    def blank(self) -> "NetworkLearner":
+        blank = NetworkLearner(self._settings, replace(self.problem, n_classes=0))
+        blank.scaling.load_state(self.scaling.state())
+        return blank
 
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.scaling.load_state(state)
-        self._trained.load_state(state)
-        self.counts, self._module = state["counts"].clone(), None
+    def chosen(self) -> dict[str, str]:
+        return {"scaling": self.scaling.chosen}
+
+    def stored_examples(self) -> int:
+        return int(np.size(self.state().get("method.y", [])))
+
+    def retained(self) -> list[str]:
+        said = ["No example, only the network's weights."]
+        if stored := self.stored_examples():
+            said = [f"The network's weights, and the features and labels of {stored:,} examples."]
+        if self.scaling.chosen == "columns":
+            said.append("Each column's median and spread in the first lesson.")
+        return said
+
+    def state(self) -> dict[str, np.ndarray]:
+        state = {**self.scaling.state(), "counts": self.counts, **self._trained.state()}
+        return {name: tensor.detach().cpu().numpy() for name, tensor in state.items()}
+
+    def load_state(self, state: State) -> None:
+        tensors = {name: torch.tensor(part) for name, part in state.items()}
+        self.scaling.load_state(tensors)
+        self._trained.load_state(tensors)
+        self.counts, self._module = tensors["counts"], None

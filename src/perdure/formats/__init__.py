@@ -1,0 +1,1 @@
+"""The stored formats, as versioned schemas with their migrations."""

@@ -1,0 +1,1 @@
+"""Closed-form learners: sums over examples, and weights solved from those."""
