@@ -27,7 +27,9 @@ class Peaks:
     """The peak of PyTorch's own product, and of perdure's, which may go through oneDNN."""
 
     def __init__(self) -> None:
-        from perdure.network.products import product  # Avalanche's environment has no perdure.
+        from perdure.learners.neural.fast.products import (
+            product,
+        )  # Avalanche's environment has no perdure.
 
         self.rates = matrix_product_peak(), matrix_product_peak(product)
         print(

@@ -1,6 +1,8 @@
 """The stacked, blocked and recorded loop against a plain one, in float64."""
 
 import pickle
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,22 +10,28 @@ import torch
 from plain import PlainHead, train
 from torch.nn import functional as F
 
+from perdure import PerdureWarning
 from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
-from perdure.learners.tuning import rows_per_block
-from perdure.network.recording import Recording
+from perdure.learners.neural import fast as fast_path
+from perdure.learners.neural.fast.engine import FastEngine
+from perdure.learners.neural.fast.held_updates import HeldUpdates
+from perdure.learners.neural.fast.recording import Recording
+from perdure.learners.neural.fast.sizes import rows_per_block
 from research.samples import HEADS, assert_same_weights, blobs, only, shown, task_for
 
 NARROW, WIDE = (12, 10), (700, 30)
 
 
-def learner_for(name, features, hidden, seeds=(3, 4), batch_size=10, **settings):
+def learner_for(name, features, hidden, seeds=(3, 4), batch_size=10, fast=True, **settings):
     spec = HeadSpec.parse(name, hidden=hidden, **settings)
-    return GradientLearner(spec, features, 5, "naive", seeds, 0.05, batch_size, dtype=torch.float64)
+    training = ("naive", seeds, 0.05, batch_size)
+    return GradientLearner(spec, features, 5, *training, dtype=torch.float64, fast=fast)
 
 
-def compare(name, features, hidden, rows=124, batch_size=10, outputs=None, **settings):
-    learner = learner_for(name, features, hidden, batch_size=batch_size, **settings)
+def compare(name, features, hidden, rows=124, batch_size=10, outputs=None, fast=True, **settings):
+    learner = learner_for(name, features, hidden, batch_size=batch_size, fast=fast, **settings)
+    assert isinstance(learner.network, FastEngine) == fast
     plain = PlainHead(name, features, 5, hidden, **settings).copy_of(learner.module(1))
     offset = 0 if outputs is None else torch.where(outputs, 0, -torch.inf)
     for number in range(2):
@@ -45,6 +53,11 @@ def test_the_two_sizes_take_different_paths():
 @pytest.mark.parametrize("name", [*HEADS, "mhc:0.7+lwn+bn+ebm"])
 def test_every_head_gets_the_weights_of_a_plain_loop(name, size):
     compare(name, *size)
+
+
+@pytest.mark.parametrize("name", ["mlp", "res+bn", "hcn+lwn", "mhc:0.7+lwn+bn+ebm"])
+def test_the_reference_engine_gets_the_weights_of_a_plain_loop(name):
+    compare(name, *NARROW, fast=False)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -109,3 +122,73 @@ def test_a_recording_follows_its_inputs_and_the_tensors_it_reads():
     weight.mul_(0.3)
     x = torch.arange(6.0).view(2, 3) / 6
     torch.testing.assert_close(recording([x]), slope(x.clone()))
+
+
+@pytest.fixture
+def untried():
+    fast_path._tried.cache_clear()
+    yield
+    fast_path._tried.cache_clear()
+
+
+def lose_a_private_module(patch):
+    patch.setitem(sys.modules, "torch.utils._python_dispatch", None)
+    for name in ("engine", "recording"):
+        patch.delitem(sys.modules, f"{fast_path.__name__}.{name}")
+
+
+def break_the_recording(patch):
+    patch.setattr(Recording, "__call__", lambda self, inputs: self._outcome)
+
+
+def break_the_held_updates(patch):
+    patch.setattr(HeldUpdates, "applied_to", lambda self, weight: weight)
+
+
+@pytest.mark.parametrize(
+    "harm", [lose_a_private_module, break_the_recording, break_the_held_updates]
+)
+def test_a_fast_path_that_does_not_work_steps_aside(untried, monkeypatch, harm):
+    harm(monkeypatch)
+    with pytest.warns(PerdureWarning, match="fast path does not work"):
+        learner = learner_for("hcn", *WIDE)
+    reference = learner_for("hcn", *WIDE, fast=False)
+    for one in (learner, reference):
+        one.learn(task_for(2, *blobs(90, 700, [0, 1])))
+    torch.testing.assert_close(learner.state(), reference.state(), rtol=0, atol=0)
+
+
+def test_adam_runs_without_its_private_kernel(untried, monkeypatch):
+    monkeypatch.delattr(torch, "_fused_adam_")
+    with pytest.warns(PerdureWarning, match="_fused_adam_"):
+        assert not isinstance(GradientLearner("mlp", 9, 2, optimizer="adam").network, FastEngine)
+
+
+def test_the_environment_switches_the_fast_path_off(monkeypatch):
+    monkeypatch.setenv("PERDURE_FAST", "0")
+    assert not isinstance(learner_for("mlp", *NARROW).network, FastEngine)
+
+
+@pytest.mark.parametrize("shows_columns", [False, True])
+def test_scores_are_current_after_every_step_and_asking_changes_nothing(shows_columns):
+    x, y = blobs(95, 700, [0, 1, 2])
+    columns = torch.tensor(np.array([np.random.default_rng(s).permutation(700) for s in (0, 1)]))
+    task = replace(task_for(2, x, y), inputs=lambda at: x[at].take_along_dim(columns[:, None], 2))
+    if shows_columns:
+        task = replace(task, columns=columns, unpermuted=x.__getitem__)
+
+    def watched(learner):
+        seen = []
+
+        def note(rows, loss):
+            seen.append((torch.tensor(rows), loss, learner.scores(x[:3])))
+
+        learner.learn(replace(task, after_step=note))
+        return seen
+
+    learner, unwatched = learner_for("hcn+lwn", *WIDE), learner_for("hcn+lwn", *WIDE)
+    seen = watched(learner)
+    assert [int(rows) for rows, *_ in seen] == [*range(10, 100, 10), 95]
+    torch.testing.assert_close(seen, watched(learner_for("hcn+lwn", *WIDE, fast=False)))
+    unwatched.learn(task)
+    torch.testing.assert_close(learner.state(), unwatched.state(), rtol=0, atol=0)

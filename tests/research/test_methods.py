@@ -22,9 +22,9 @@ RATE = 0.05
 CLASSES = ([0, 1], [2, 3], [1, 2])
 
 
-def build(head, method, features=9, hidden=8, classes=4, task_ids=False, seeds=(1, 2)):
+def build(head, method, features=9, hidden=8, classes=4, task_ids=False, seeds=(1, 2), **more):
     spec = HeadSpec.parse(head, hidden=hidden)
-    common = {"task_ids": task_ids, "dtype": torch.float64}
+    common = {"task_ids": task_ids, "dtype": torch.float64, **more}
     learner = GradientLearner(spec, features, classes, method, seeds, RATE, **common)
     return learner, PlainHead(head, features, classes, hidden).copy_of(learner.module(-1))
 
@@ -47,10 +47,11 @@ def joined(batches):
     return tuple(torch.cat(column) for column in zip(*batches, strict=True))
 
 
+@pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("fisher", ["batch", "per-example"])
 @pytest.mark.parametrize("head", ["mlp", "mhc:0.5+lwn", "hcn+ebm"])
-def test_ewc_equals_one_penalty_for_each_past_task(head, fisher):
-    learner, plain = build(head, f"ewc:strength=2,fisher={fisher}")
+def test_ewc_equals_one_penalty_for_each_past_task(head, fisher, fast):
+    learner, plain = build(head, f"ewc:strength=2,fisher={fisher}", fast=fast)
     past = []
 
     def loss(scores, y):
@@ -66,6 +67,33 @@ def test_ewc_equals_one_penalty_for_each_past_task(head, fisher):
         squares = torch.stack([flat_gradient(plain, *group) ** 2 for group in groups])
         past.append((squares.mean(0), parameters_to_vector(plain.parameters()).detach()))
     assert_same_weights(plain, learner.module(-1))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_online_ewc_keeps_one_decayed_fisher_in_the_gradient_that_the_optimiser_sees(optimizer):
+    method = "ewc:strength=2,fisher=predicted,decay=0.6"
+    learner, plain = build("hcn", method, optimizer=optimizer)
+    stepper = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[optimizer](
+        plain.parameters(), RATE
+    )
+    fisher = anchor = 0
+    for batches in lessons(learner, sizes=(30, 30, 30)):
+        for x, y in batches:
+            stepper.zero_grad()
+            penalty = (fisher * (parameters_to_vector(plain.parameters()) - anchor) ** 2).sum()
+            (F.cross_entropy(plain(x), y) + 2 * penalty).backward()
+            stepper.step()
+        rows = joined(batches)[0].split(1)
+        squares = torch.stack([flat_gradient(plain, x, plain(x).argmax(1)) ** 2 for x in rows])
+        fisher = 0.6 * fisher + squares.mean(0)
+        anchor = parameters_to_vector(plain.parameters()).detach()
+    assert_same_weights(plain, learner.module(-1), tolerance=1e-8)
+
+
+def test_a_penalty_that_overshoots_is_named():
+    learner, _ = build("mlp", "ewc:strength=1e9")
+    with pytest.warns(PerdureWarning, match="ewc:strength=1000000000 is so strong"):
+        list(lessons(learner))
 
 
 def test_the_sampled_fisher_averages_over_the_networks_own_predictions():
@@ -196,6 +224,26 @@ def test_gem_stays_finite_and_within_its_constraints(kind, scale):
     assert (past @ step).min() >= -0.005 * (g @ g)
 
 
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("head", ["mlp", "mhc:0.5+lwn", "hcn+ebm"])
+def test_agem_removes_what_opposes_the_kept_rows_before_momentum(head, momentum):
+    method = "agem:memory=7,replay=14,policy=per-task"  # It draws the whole memory.
+    learner, plain = build(head, method, optimizer=f"sgd:momentum={momentum}")
+    kept, turned, velocity = [], 0, 0
+    for batches in lessons(learner, sizes=(20, 20, 20), classes=([0], [2, 3], [1])):
+        for x, y in batches:
+            g = flat_gradient(plain, x, y)
+            r = flat_gradient(plain, *joined(kept)) if kept else 0 * g
+            if g @ r < 0:
+                turned, g = turned + 1, g - (g @ r) / (r @ r) * r
+            velocity = momentum * velocity + g
+            moved = parameters_to_vector(plain.parameters()).detach() - RATE * velocity
+            vector_to_parameters(moved, plain.parameters())
+        kept.append(tuple(part[:7] for part in batches[0]))
+    assert turned > 1
+    assert_same_weights(plain, learner.module(-1))
+
+
 @pytest.mark.parametrize("freeze", [1.0, 0.0])
 @pytest.mark.parametrize(("head", "layers"), [("mlp", 2), ("hcn+lwn", 1), ("mhc:0.5", 2)])
 @pytest.mark.parametrize(("features", "hidden"), [(9, 16), (700, 30)])
@@ -225,6 +273,18 @@ def test_hat_equals_the_papers_algorithm(head, layers, freeze, features, hidden)
         used = torch.maximum(used, finals[-1])
     assert_same_weights(plain, learner.module(-1), tolerance=1e-8)
     torch.testing.assert_close(learner.scores(x, task=1)[-1], plain(x, finals[1]))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "sgd:momentum=0.9", "adam", "adagrad"])
+@pytest.mark.parametrize("head", ["mlp", "res"])
+def test_hat_keeps_an_old_tasks_hidden_units_under_any_optimiser(head, optimizer):
+    learner, _ = build(head, "hat", hidden=16, task_ids=True, optimizer=optimizer)
+    taught = lessons(learner, sizes=(80, 80), classes=([0, 1], [2, 3]), masked=True)
+    before = [learner.module(0).entry.weight for _ in taught][-1]
+    moved = (learner.module(0).entry.weight - before).abs().amax(1)
+    is_used = learner.network.state["masks"][0, 0, 0] == 1
+    assert moved[is_used].max() == 0
+    assert moved[~is_used].max() > 1e-3
 
 
 @pytest.mark.parametrize("head", ["mlp", "res"])
@@ -294,13 +354,15 @@ def test_a_module_of_ones_own_learns_as_the_same_head_does(method):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("replay", "naive, ewc, er, gem, hat, joint"),
+        ("replay", "Choose from: naive, .*gem, .*joint"),
         ("er:size=3", "memory, replay, policy, average"),
         ("er:memory=0", "at least 1"),
         ("er:memory=lots", "a value like 50"),
         ("ewc:fisher=true", "batch, per-example, sampled"),
         ("ewc:strength=nan", "at least 0"),
         ("hat:freeze=2", "from 0 to 1"),
+        ("gem:margin=1e308", "margin can be at most"),
+        ("ewc:decay=2", "decay can be at most 1"),
     ],
 )
 def test_a_mistaken_method_is_explained(name, message):

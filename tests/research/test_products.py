@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from perdure.learners.gradient import GradientLearner
-from perdure.network import products
+from perdure.learners.neural.fast import products
 from research.samples import blobs, task_for
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -41,8 +41,8 @@ def test_any_layout_gives_numpys_product(calls, left_layout, right_layout):
     expected = left.numpy().astype(float) @ right.numpy().astype(float)
     np.testing.assert_allclose(products.product(left, right), expected, atol=1e-3)
     total = torch.ones(2, m, n)
-    products.add_product(total, left, right, -0.5)
-    np.testing.assert_allclose(total, 1 - expected / 2, atol=1e-3)
+    products.add_product(total, left, right)
+    np.testing.assert_allclose(total, 1 + expected, atol=1e-3)
     assert len(calls) == 4
 
 

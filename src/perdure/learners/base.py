@@ -9,6 +9,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -266,11 +267,15 @@ class Learner(ABC):
 
     def learn(self, task: Task) -> None:
         """Take in the next task."""
-        self.teach(self._examples_of(task))
+        pauses = {rows for rows in task.pauses if 0 < rows < task.size}
+        for start, stop in pairwise([0, *sorted(pauses), task.size]):
+            self.teach(self._examples_of(task, start, stop))
+            if task.after_step:
+                task.after_step(stop, None)
 
-    def _examples_of(self, task: Task) -> Iterator[Examples]:
-        for start in range(0, task.size, _TASK_ROWS_AT_ONCE):
-            stop = start + _TASK_ROWS_AT_ONCE
+    def _examples_of(self, task: Task, first: int, last: int) -> Iterator[Examples]:
+        for start in range(first, last, _TASK_ROWS_AT_ONCE):
+            stop = min(start + _TASK_ROWS_AT_ONCE, last)
             x, y = task.inputs(task.positions(start, stop))[0], task.y[0, start:stop]
             yield Examples(x.double().cpu().numpy(), y.cpu().numpy(), self.problem.n_classes)
 

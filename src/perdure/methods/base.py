@@ -1,12 +1,13 @@
 """The hooks through which a method shapes training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from perdure.errors import PerdureError, unknown
+from perdure.naming import spelled
 from perdure.network import Batch, Gradient, Network
 from perdure.task import Task
 
@@ -19,28 +20,50 @@ class Method:
     moves a weight itself, and treats each seed on the leading axis separately.
 
     Attributes:
-        name: what tables call it. The default is the class's name in lower case.
+        lr: a learning rate of its own, in place of the run's.
+        name: what `--method` calls it. The default is the class's name in lower case.
+        title: what tables call it. The default is its name.
         needs_task_id: whether predicting needs the task's id.
         sees_all_tasks: whether a run hands it all tasks as one.
-        looks_ahead: a promise that allows a faster path: `rehearse` does not read the weights,
-            `loss` scores only its own batch, and `correct` only scales whole units of the entry
-            layer. Subclasses do not inherit it.
+        rehearses: whether old classes get any examples in a new lesson. If not, the lesson's class
+            mask leaves them out, and the user is warned that they will fade.
+        lesson_defaults: the settings that its bare name stands for in a newly taught model.
+        looks_ahead: a promise that allows a faster path: `rehearse` neither reads the weights nor
+            leaves anything for a later hook, and no hook of a step reads `network.parameters`.
+            Subclasses do not inherit it.
+        gradients_held: how many whole gradients a step holds, which limits a stack's seeds.
     """
 
+    lr: float | None = field(default=None, kw_only=True, repr=False)
+
     name: ClassVar[str]
+    title: ClassVar[str]
     needs_task_id: ClassVar[bool] = False
     sees_all_tasks: ClassVar[bool] = False
+    rehearses: ClassVar[bool] = True
+    lesson_defaults: ClassVar[Mapping[str, Any]] = {}
     looks_ahead: ClassVar[bool] = False
+    gradients_held: ClassVar[int] = 1
 
     def __init_subclass__(cls) -> None:
-        cls.name = vars(cls).get("name", cls.__name__.lower())
-        cls.looks_ahead = vars(cls).get("looks_ahead", False)
+        own = vars(cls)
+        cls.name = own.get("name", cls.__name__.lower())
+        cls.title = own.get("title", cls.name)
+        cls.looks_ahead = own.get("looks_ahead", False)
+        if "stacks_unevenly" not in own:
+            cls.stacks_unevenly = Method.stacks_unevenly  # type: ignore[method-assign]
+
+    # Training, in the order of their calls
 
     def begin(self, network: Network, task: Task) -> None:
         """Prepare for a task."""
 
+    def trains_on(self, network: Network, task: Task) -> Task:
+        """The rows to train on in place of the task's own."""
+        return task
+
     def rehearse(self, network: Network, batch: Batch) -> Batch:
-        """The rows to train on in this step."""
+        """The rows to train on in this step. Any augmentation comes afterwards."""
         return batch
 
     def loss(self, network: Network, batch: Batch) -> Tensor:
@@ -48,33 +71,74 @@ class Method:
         return network.loss(batch)
 
     def correct(self, network: Network, gradient: Gradient) -> None:
-        """Change the entries of `gradient` before the step is taken."""
+        """Change the entries of `gradient`. Penalties and the step come next."""
+
+    def after_step(self, network: Network, batch: Batch, gradient: Gradient) -> None:
+        """See the moved weights, the rows that `rehearse` got, and the unpenalised gradient."""
 
     def end(self, network: Network, task: Task) -> None:
         """Keep what is needed of a task, whose rows will not be seen again."""
+
+    # Predicting
 
     def masks(self, network: Network, task: int | None) -> Sequence[Tensor]:
         """The masks on hidden units with which to predict for a task."""
         return ()
 
+    def predict(self, network: Network, features: Tensor) -> Tensor:
+        """Scores [seeds, rows, classes] from `network.features`, in place of the last layer's.
+
+        It is called only if a method overrides it.
+        """
+        raise NotImplementedError
+
+    # Its state
+
+    def grow(self, network: Network, n_classes: int) -> None:
+        """Widen what it keeps for each class, now that the network has `n_classes` outputs."""
+
+    def check(self, network: Network) -> None:
+        """Refuse a `network.state` that was loaded and is not its own, with `Network.require`."""
+
+    def stored_examples(self, network: Network) -> int:
+        """How many examples it holds as they were given."""
+        rows = network.state.get("x")
+        return rows.shape[1] if rows is not None and rows.dim() == 3 else 0
+
+    # What it needs and allows
+
+    @property
+    def needs_boundaries(self) -> bool:
+        """Whether it must be told where a task ends. By default, whether it has an `end`."""
+        return self.overrides("end")
+
+    def stacks_unevenly(self, rows: int) -> bool:
+        """Whether seeds whose tasks differ in size, each of at least `rows`, may share a stack.
+
+        `begin` and `end` must then read no more than `network.sample(task, rows)`, no hook may read
+        `progress`, and all that a step changes must be [seeds, ...] in `state`, in a shape that is
+        final after that many rows. Subclasses do not inherit it.
+        """
+        return False
+
+    def overrides(self, *hooks: str) -> bool:
+        """Whether it has its own form of any of these hooks."""
+        return any(getattr(type(self), hook) is not getattr(Method, hook) for hook in hooks)
+
     def __str__(self) -> str:
         """The name, with the settings that are not at their defaults, as in `er:memory=20`."""
-        changed = [
-            f"{field.name}={_spelled(getattr(self, field.name))}"
-            for field in fields(self)
-            if getattr(self, field.name) != field.default
-        ]
-        return f"{self.name}:{','.join(changed)}" if changed else self.name
+        return spelled(self.name, self)
 
     def _require_at_least(self, **least: float) -> None:
         for setting, bound in least.items():
             if not bound <= (value := getattr(self, setting)) < float("inf"):
                 raise PerdureError(f"{self.name}: {setting} must be at least {bound}, not {value}.")
 
+    def _require_at_most(self, **most: float) -> None:
+        for setting, bound in most.items():
+            if (value := getattr(self, setting)) > bound:
+                raise PerdureError(f"{self.name}: {setting} can be at most {bound:g}, not {value}.")
+
     def _require_choice(self, setting: str, choices: Sequence[str]) -> None:
         if getattr(self, setting) not in choices:
             raise unknown(f"{self.name} {setting}", getattr(self, setting), choices)
-
-
-def _spelled(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

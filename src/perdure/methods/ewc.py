@@ -1,15 +1,15 @@
 """Elastic weight consolidation (Kirkpatrick et al. 2017)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 from torch import Tensor
 
 from perdure.methods.base import Method
-from perdure.network import Batch, Network, Spring, dense
+from perdure.network import Batch, Network, dense
 from perdure.task import Task
 
-ESTIMATORS = ("batch", "per-example", "sampled")
+ESTIMATORS = ("batch", "per-example", "sampled", "predicted")
 BATCH_FORM_ROWS = 10
 ROWS_AT_ONCE = 500
 
@@ -26,31 +26,53 @@ class EWC(Method):
         fisher: how F is estimated. `batch` is the papers' form, the square of the mean gradient
             over a task's first ten examples. `per-example` is the mean over the whole task of each
             example's squared gradient. `sampled` is the same with labels drawn from the
-            network's own predictions, as in the Fisher's definition.
+            network's own predictions, as in the Fisher's definition, and `predicted` with its
+            most likely labels.
+        decay: γ of online EWC (Schwarz et al. 2018), which keeps F ← γ F + Fₜ and only the latest
+            weights as its anchor. None is the original method.
     """
 
     strength: float = 3.0
     fisher: str = "batch"
+    _: KW_ONLY
+    decay: float | None = None
+
+    title = "EWC"
+    rehearses = False
 
     def __post_init__(self) -> None:
         self._require_at_least(strength=0)
         self._require_choice("fisher", ESTIMATORS)
+        if self.decay is not None:
+            self._require_at_least(decay=0)
+            self._require_at_most(decay=1)
+
+    def stacks_unevenly(self, rows: int) -> bool:
+        return self.fisher == "batch" and rows >= BATCH_FORM_ROWS
 
     def begin(self, network: Network, task: Task) -> None:
         if network.task:
             for name in network.parameters:
-                stiffness = 2 * self.strength * network.state[f"importance/{name}"]
-                network.tether(name, Spring(stiffness, network.state[f"anchor/{name}"]))
+                importance = self.strength * network.state[f"importance/{name}"]
+                network.penalise(name, importance, network.state[f"anchor/{name}"])
 
     def end(self, network: Network, task: Task) -> None:
         with network.evaluating():
             fishers = self._fisher(network, task)
         for name, weights in network.parameters.items():
-            importance = fishers[name] + network.state.get(f"importance/{name}", 0)
-            anchor = network.state.get(f"anchor/{name}", weights)
-            newest_share = torch.where(importance > 0, fishers[name] / importance, 1)
-            network.state[f"importance/{name}"] = importance
-            network.state[f"anchor/{name}"] = anchor.lerp(weights, newest_share)
+            earlier = network.state.get(f"importance/{name}", 0)
+            if self.decay is None:
+                importance = fishers[name] + earlier
+                newest_share = torch.where(importance > 0, fishers[name] / importance, 1)
+                anchor = network.state.get(f"anchor/{name}", weights).lerp(weights, newest_share)
+            else:
+                importance, anchor = fishers[name] + self.decay * earlier, weights.clone()
+            network.state |= {f"importance/{name}": importance, f"anchor/{name}": anchor}
+
+    def check(self, network: Network) -> None:
+        for name, weights in network.parameters.items():
+            network.require(f"importance/{name}", weights.shape)
+            network.require(f"anchor/{name}", weights.shape)
 
     def _fisher(self, network: Network, task: Task) -> dict[str, Tensor]:
         if self.fisher == "batch":
@@ -59,16 +81,19 @@ class EWC(Method):
         fisher = {name: torch.zeros_like(weights) for name, weights in network.parameters.items()}
         for positions in task.positions().split(ROWS_AT_ONCE, 1):
             batch = network.batch(task, positions)
-            if self.fisher == "sampled":
-                batch = _with_sampled_labels(network, batch)
-            for name, squares in network.squared_gradients(batch).items():
+            if self.fisher != "per-example":
+                batch = replace(batch, y=self._own_labels(network, batch))
+            for name, squares in network.row_gradients(batch, 2).items():
                 fisher[name] += squares / task.size
         return fisher
 
-
-@torch.no_grad()
-def _with_sampled_labels(network: Network, batch: Batch) -> Batch:
-    scores = network.scores(batch)
-    # The largest score after Gumbel noise is a draw from the softmax.
-    noise = [random.gumbel(size=scores.shape[1:]) for random in network.random("fisher labels")]
-    return replace(batch, y=(scores + network.stacked(noise)).argmax(-1))
+    @torch.no_grad()
+    def _own_labels(self, network: Network, batch: Batch) -> Tensor:
+        scores = network.scores(batch)
+        if self.fisher == "sampled":
+            # The largest score after Gumbel noise is a draw from the softmax.
+            randoms = network.random("fisher labels")
+            scores = scores + network.stacked(
+                [one.gumbel(size=scores.shape[1:]) for one in randoms]
+            )
+        return scores.argmax(-1)

@@ -1,6 +1,6 @@
 """Gradient episodic memory (Lopez-Paz and Ranzato 2017)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from perdure.methods.base import Method
-from perdure.network import Gradient, Network, dense
-from perdure.network.products import product
+from perdure.network import Buffer, Gradient, Network, dense
 from perdure.task import Task
 
+MOST_MARGIN = 1e6
 RIDGE = 1e-3
 # The ridge stays within these multiples of a gradient's squared length. Below the first, float32
 # rounding could leave the problem singular; above the second, it would outweigh the constraint.
@@ -26,33 +26,43 @@ class GEM(Method):
     The step is along g + Gᵀv, where v ≥ margin minimises ½ vᵀ(GGᵀ + 0.001 I)v + (Gg)ᵀv.
 
     Attributes:
-        memory: the rows kept from each task.
+        memory: the rows kept from each task, or in all under `task-balanced`.
         margin: the least weight of each past gradient in a turned step.
+        policy: the buffer's, `per-task` or `task-balanced`.
     """
 
     memory: int = 250
     margin: float = 0.5
+    _: KW_ONLY
+    policy: str = "per-task"
+
+    title = "GEM"
+    gradients_held = 20
 
     def __post_init__(self) -> None:
         self._require_at_least(memory=1, margin=0)
+        self._require_at_most(margin=MOST_MARGIN)
+        self._require_choice("policy", ("per-task", "task-balanced"))
+
+    def stacks_unevenly(self, rows: int) -> bool:
+        return self.policy == "per-task" and self.memory <= rows
 
     def begin(self, network: Network, task: Task) -> None:
-        if not network.task:
+        if not (buffer := Buffer(network, self.memory, self.policy)):
             return
-        x, y, sizes = (network.state[key] for key in ("x", "y", "sizes"))
+        tasks, order = buffer.column("tasks").sort(stable=True)
+        sizes = tasks[0].unique_consecutive(return_counts=True)[1].unsqueeze(1)
         # Every task gets a run of equal length, filled up with weightless repeats of its last row.
         slots = torch.arange(int(sizes.max()), device=sizes.device)
-        sizes = sizes.unsqueeze(1)
         positions = (sizes.cumsum(0) - sizes + torch.minimum(slots, sizes - 1)).flatten()
-        tasks = torch.arange(network.task, device=sizes.device).repeat_interleave(len(slots))
-        memory = network.replayed(x[:, positions], y[:, positions], tasks.expand(len(x), -1))
-        weight = (slots < sizes).to(x.dtype) / sizes
-        network.scratch["memory"] = replace(memory, weight=weight.flatten())
+        weight = (slots < sizes).to(network.dtype) / sizes
+        memory = replace(buffer.batch(order[:, positions]), weight=weight.flatten())
+        network.scratch |= {"memory": memory, "runs": len(sizes)}
 
     def correct(self, network: Network, gradient: Gradient) -> None:
         if not network.task:
             return
-        by_task = network.gradients_by_group(network.scratch["memory"], network.task)
+        by_task = network.gradients_by_group(network.scratch["memory"], network.scratch["runs"])
         past = [part.flatten(2) for part in by_task.values()]  # Each [seeds, tasks, weights].
         own = [dense(gradient[name]).flatten(1).unsqueeze(1) for name in by_task]
         agreement = _products(own, past)  # [seeds, 1, tasks]
@@ -69,15 +79,15 @@ class GEM(Method):
             gradient[name] = part.view_as(network.parameters[name])
 
     def end(self, network: Network, task: Task) -> None:
-        new, state = network.sample(task, self.memory), network.state
-        size = new.y.new_tensor([new.size])
-        for key, part, axis in (("x", new.x, 1), ("y", new.y, 1), ("sizes", size, 0)):
-            state[key] = torch.cat([state[key], part], axis) if network.task else part
+        Buffer(network, self.memory, self.policy).add_task(task)
+
+    def check(self, network: Network) -> None:
+        Buffer(network, self.memory, self.policy).check(network.n_features)
 
 
 def _products(left: list[Tensor], right: list[Tensor]) -> Tensor:
     """The inner products of gradients that are held as one piece per parameter."""
-    return torch.stack([product(a, b.mT) for a, b in zip(left, right, strict=True)]).sum(0)
+    return torch.stack([a @ b.mT for a, b in zip(left, right, strict=True)]).sum(0)
 
 
 def _turned(own: list[Tensor], v: Tensor, past: list[Tensor]) -> list[Tensor]:

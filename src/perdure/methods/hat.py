@@ -28,7 +28,7 @@ class HAT(Method):
         layers: how many hidden layers are masked, from the first. Paper 2 masks only one.
         sparsity: the weight of the penalty on taking up free units.
         sharpness: the largest s, which is also the one used to predict.
-        freeze: the share of the gradient that is withheld from units in use. 1 is Serrà's method.
+        freeze: the share of each update that is withheld from units in use. 1 is Serrà's method.
             Less keeps a narrow head learning after its units are all taken.
     """
 
@@ -37,6 +37,7 @@ class HAT(Method):
     sharpness: float = 400.0
     freeze: float = 1.0
 
+    title = "HAT"
     needs_task_id = True
     looks_ahead = True
 
@@ -56,8 +57,8 @@ class HAT(Method):
                 PerdureWarning,
                 stacklevel=1,
             )
-        relied = network.reliance(used.unbind(1))
-        network.scratch["freedom"] = {name: 1 - self.freeze * r for name, r in relied.items()}
+        for name, relied in network.reliance(used.unbind(1)).items():
+            network.limit(name, 1 - self.freeze * relied)
         free = 1 - used
         network.scratch["price"] = self.sparsity * free / free.sum((1, 2), True).clamp(min=1e-12)
 
@@ -69,8 +70,6 @@ class HAT(Method):
         return network.loss(batch, masks.split(1, 1)) + (masks * price).sum((1, 2))
 
     def correct(self, network: Network, gradient: Gradient) -> None:
-        for name, freedom in network.scratch["freedom"].items():
-            gradient[name] = gradient[name] * freedom
         # Annealing flattens the sigmoid's slope; this restores it to that of s = 1, times s_max.
         s, embedding = self._annealed(network), network.state["embedding"].data
         steep = torch.cosh((s * embedding).clamp(-COSH_LIMIT, COSH_LIMIT)) + 1
@@ -82,6 +81,11 @@ class HAT(Method):
         mask = self._final_mask(state.pop("embedding").data)
         state["used"] = torch.maximum(state["used"], mask)
         state["masks"] = torch.cat([state["masks"], mask[None]]) if network.task else mask[None]
+
+    def check(self, network: Network) -> None:
+        shape = (len(network.seeds), self.layers, network.mask_shape()[1])
+        network.require("used", shape)
+        network.require("masks", (network.task, *shape))
 
     def masks(self, network: Network, task: int | None) -> Sequence[Tensor]:
         if task is None:

@@ -2,6 +2,7 @@
 
 from perdure.network.base import Network, Spring
 from perdure.network.batch import Batch
+from perdure.network.buffer import Buffer
 from perdure.network.gradient import Factored, Gradient, dense
 
-__all__ = ["Batch", "Factored", "Gradient", "Network", "Spring", "dense"]
+__all__ = ["Batch", "Buffer", "Factored", "Gradient", "Network", "Spring", "dense"]

@@ -1,10 +1,10 @@
-"""What every network in training offers, whatever module it holds."""
+"""What every network in training offers a method, whatever module it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from perdure.errors import PerdureError
 from perdure.network.batch import Batch
-from perdure.network.gradient import Factored, Gradient, dense, descend
+from perdure.network.gradient import Gradient, dense, per_seed
 from perdure.streams import stream
-from perdure.task import Task
+from perdure.task import Task, rows_at
 
 
 @dataclass(frozen=True)
 class Spring:
-    """The penalty ½ Σ stiffness (θ − anchor)² on one parameter, applied in one pass per step."""
+    """The penalty ½ Σ stiffness (θ − anchor)² on one parameter, as `Network.tether` takes it."""
 
     stiffness: Tensor
     anchor: Tensor
@@ -29,41 +29,50 @@ class Network(ABC):
     """A module, its seeds, and the state that a method keeps for it.
 
     Attributes:
-        parameters: the trained tensors by name, each [seeds, ...].
+        module: what is trained. One of perdure's heads holds all seeds' weights at once.
+        seeds: the seed at each position of the leading axis.
+        parameters: the trained tensors by name, each [seeds, ...]. They take no gradient.
         state: the method's own tensors, saved with the model. One that requires a gradient is
             trained along with the weights. One named `ANYTHING/PARAMETER` is padded with zeros
             when that parameter grows.
         scratch: anything that the method derives for the current task. It is not saved.
         task: the number of tasks finished, which is also the current task's id.
         progress: how far the current step is through its epoch, from 0 to 1.
-        outputs: bool [tasks, classes], the outputs that competed in each task. Without task ids
-            it has one row, for all that have competed so far.
+        rate: the current step's learning rate, [seeds].
+        outputs: bool [tasks, classes], each task's class mask. Without task ids it has one row,
+            for all outputs that have competed so far.
+        task_ids: whether the task's id will be known when predicting.
+        n_features: the width of a row.
     """
 
     module: nn.Module
     parameters: dict[str, Tensor]
+    rate: Tensor
 
     def __init__(
         self,
         seeds: Sequence[int],
+        n_features: int,
         n_classes: int,
-        rate: float,
         task_ids: bool,
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.seeds = tuple(seeds)
-        self.task_ids = task_ids
-        self.device = device
-        self.dtype = dtype
+        self.seeds, self.n_features, self.task_ids = tuple(seeds), n_features, task_ids
+        self.device, self.dtype = device, dtype
         self.state: dict[str, Tensor] = {}
         self.scratch: dict[str, Any] = {}
         self.task = 0
         self.progress = 0.0
         self.outputs = torch.zeros(0, n_classes, dtype=torch.bool, device=device)
-        self._rate = rate
         self._streams: dict[str, list[np.random.Generator]] = {}
-        self._pulls: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._penalties: list[tuple[str, Spring]] = []
+        self._freedom: dict[str, Tensor] = {}
+
+    @property
+    def n_classes(self) -> int:
+        """The number of outputs."""
+        return self.outputs.shape[1]
 
     # Rows and random numbers
 
@@ -79,19 +88,21 @@ class Network(ABC):
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
 
     def order(self, task: Task, epoch: int = 0) -> Tensor:
-        """The shuffled positions [seeds, rows] in which an epoch shows the task's rows."""
-        streams = (stream(seed, "order", self.task, epoch) for seed in self.seeds)
-        return self.stacked([random.permutation(task.size) for random in streams])
+        """The positions [seeds, rows] in which an epoch shows the task's rows."""
+        if task.ordered:
+            return task.positions().to(self.device)
+        pairs = zip(self.seeds, task.sizes or [task.size] * len(self.seeds), strict=True)
+        orders = [stream(seed, "order", self.task, epoch).permutation(n) for seed, n in pairs]
+        return self.stacked([np.resize(order, task.size) for order in orders])
 
     def batch(self, task: Task, positions: Tensor) -> Batch:
         """The task's rows at `positions` [seeds, n], weighted as a mean."""
-        positions = positions.to(task.y.device)
-        offset = None
-        if task.outputs is not None:
-            outputs = task.outputs if task.outputs.dim() == 1 else task.outputs[positions]
-            offset = self._offset(outputs).expand(*positions.shape, -1)
+        positions, mask = positions.to(task.y.device), task.outputs
         x = task.inputs(positions).to(self.device, self.dtype)
-        return Batch.mean_of(x, task.y.gather(1, positions).to(self.device), offset)
+        batch = Batch.mean_of(x, task.y.gather(1, positions).to(self.device))
+        if mask is not None and mask.dim() > 1:
+            mask = mask[positions] if mask.dim() == 2 else rows_at(mask, positions)
+        return batch if mask is None else batch.among(mask)
 
     def sample(self, task: Task, rows: int) -> Batch:
         """The first `rows` rows that training showed, or all of them if the task has fewer."""
@@ -102,33 +113,86 @@ class Network(ABC):
 
         With task ids each competes among its own task's outputs, and otherwise among all so far.
         """
+        batch = Batch.mean_of(x, y)
         if self.outputs.all():
-            return Batch.mean_of(x, y)
-        outputs = self.outputs[tasks] if self.task_ids else self.outputs[0].expand(*y.shape, -1)
-        return Batch.mean_of(x, y, self._offset(outputs))
+            return batch
+        return batch.among(self.outputs[tasks] if self.task_ids else self.outputs[0])
 
-    def _offset(self, outputs: Tensor) -> Tensor:
-        return torch.where(outputs.to(self.device), 0.0, -torch.inf).to(self.dtype)
+    @abstractmethod
+    def augmented(self, x: Tensor) -> Tensor:
+        """`x` as the run's augmentation, if any, changes it. `rehearse`'s rows get this anyway."""
 
     # Scores, losses and gradients
 
+    @abstractmethod
+    def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        """Differentiable outputs [seeds, rows, classes], under no class mask.
+
+        `masks` scale the first hidden layers' units, each [seeds, 1, hidden].
+        """
+
+    @abstractmethod
+    def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        """What the last layer reads, [seeds, rows, hidden]. It is differentiable."""
+
     def scores(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
-        """Differentiable scores [seeds, rows, classes], −∞ for outputs that do not compete."""
-        return batch.competing(self._forward(batch, masks))
+        """The batch's `logits`, with −∞ for the outputs that do not compete."""
+        return batch.masked(self.logits(batch.x, masks))
 
     def loss(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
         """The cross-entropy for each seed, [seeds]."""
         return batch.loss(self.scores(batch, masks))
 
+    @abstractmethod
+    def variable(self, name: str) -> Tensor:
+        """A parameter [seeds, ...] that a penalty in `Method.loss` can be differentiated by."""
+
+    @abstractmethod
     def gradient(self, loss: Tensor) -> Gradient:
         """The gradient of each seed's `loss` [seeds] for every tensor that is trained."""
-        trained = {name: t for name, t in self.state.items() if t.requires_grad}
-        return self._backward(loss, trained)
 
     def loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
-        """`loss` and its `gradient` by the fastest route. Both last only until the next call."""
+        """`loss` and its `gradient`."""
         loss = self.loss(batch)
         return loss, self.gradient(loss)
+
+    def gradients_by_group(self, batch: Batch, groups: int) -> dict[str, Tensor]:
+        """A gradient for each of `groups` equal runs of rows, [seeds, groups, ...]."""
+        rows = batch.size // groups
+        with self.evaluating():
+            runs = (batch.rows(start, start + rows) for start in range(0, batch.size, rows))
+            each = [self.gradient(self.loss(run)) for run in runs]
+        return {name: torch.stack([dense(g[name]) for g in each], 1) for name in self.parameters}
+
+    def row_gradients(
+        self, batch: Batch, power: float, loss: Callable[[Tensor], Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """The sum over rows of each row's own |gradient| to a `power`.
+
+        `loss` maps logits to each row's loss [seeds, rows]. The default is the cross-entropy.
+        """
+        total = {name: torch.zeros_like(parameter) for name, parameter in self.parameters.items()}
+        with self.evaluating():
+            for row in batch.split(1):
+                gradient = self.gradient(self._summed_loss(row, loss))
+                for name, part in total.items():
+                    part += dense(gradient[name]).abs().pow(power)
+        return total
+
+    def _summed_loss(self, batch: Batch, loss: Callable[[Tensor], Tensor] | None) -> Tensor:
+        return (loss(self.logits(batch.x)) if loss else batch.losses(self.scores(batch))).sum(1)
+
+    def squared_gradients(self, batch: Batch) -> dict[str, Tensor]:
+        """`row_gradients(batch, 2)`."""
+        return self.row_gradients(batch, 2)
+
+    @abstractmethod
+    def predict(
+        self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
+    ) -> Tensor:
+        """Logits without gradients, with `x` and `columns` as in `Learner.permuted_scores`."""
+
+    # Other states of the network
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -140,90 +204,81 @@ class Network(ABC):
         finally:
             self.module.train(was_training)
 
-    def gradients_by_group(self, batch: Batch, groups: int) -> dict[str, Tensor]:
-        """A gradient for each of `groups` equal runs of rows, [seeds, groups, ...]."""
-        if self._is_factored:
-            return {name: part.by_group(groups) for name, part in self._factors(batch).items()}
-        each = list(self._separate_gradients(batch, batch.size // groups))
-        return {name: torch.stack([one[name] for one in each], 1) for name in self.parameters}
+    @contextmanager
+    def keeping_statistics(self) -> Iterator[None]:
+        """Score rows as training does, and put the batch statistics back afterwards."""
+        with _restoring([buffer.data for buffer in self.module.buffers()]):
+            yield
 
-    def squared_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        """The sum over rows of the square of each row's own gradient."""
-        batch = replace(batch, weight=torch.ones_like(batch.weight))
-        if self._is_factored:
-            return {name: part.squared_by_row() for name, part in self._factors(batch).items()}
-        total = {name: torch.zeros_like(parameter) for name, parameter in self.parameters.items()}
-        for gradient in self._separate_gradients(batch, 1):
-            for name, part in gradient.items():
-                total[name].addcmul_(part, part)
-        return total
+    @contextmanager
+    def stepped(self, gradient: Gradient) -> Iterator[None]:
+        """Evaluate after one virtual step of plain SGD, which leaves no trace."""
+        with _restoring(list(self.parameters.values())), self.evaluating():
+            for name, parameter in self.parameters.items():
+                parameter.addcmul_(dense(gradient[name]), per_seed(self.rate, parameter), value=-1)
+            yield
 
-    def _factors(self, batch: Batch) -> dict[str, Factored]:
-        gradient = self._backward(self.loss(batch), {})
-        return {name: part for name, part in gradient.items() if isinstance(part, Factored)}
+    @abstractmethod
+    def frozen(self) -> Self:
+        """A copy that keeps the current weights, in evaluation mode, and takes no gradient."""
 
-    def _separate_gradients(self, batch: Batch, rows: int) -> Iterator[dict[str, Tensor]]:
-        for start in range(0, batch.size, rows):
-            with self.evaluating():
-                gradient = self._backward(self.loss(batch.rows(start, start + rows)), {})
-            yield {name: dense(part) for name, part in gradient.items()}
+    @abstractmethod
+    def restart(self) -> None:
+        """Go back to the initial weights, with a fresh optimiser. `state` stays."""
+
+    # What holds for every step of the current task
+
+    def penalise(self, name: str, importance: Tensor | float, anchor: Tensor) -> None:
+        """Add Σ importance (θ − anchor)² on a parameter to the loss of every step in this task."""
+        stiffness = 2 * torch.as_tensor(importance, dtype=self.dtype, device=self.device)
+        self.tether(name, Spring(stiffness, anchor))
 
     def tether(self, name: str, spring: Spring) -> None:
-        """Add a spring's penalty on a parameter to every step of the current task."""
-        self._pulls.append((self.parameters[name], spring.anchor, spring.stiffness * self._rate))
+        """`penalise`, with an importance of half the spring's stiffness."""
+        self._penalties.append((name, spring))
+
+    def limit(self, name: str, freedom: Tensor) -> None:
+        """Multiply a parameter's every update in this task by `freedom`, under any optimiser."""
+        self._freedom[name] = freedom
 
     def mask_shape(self) -> tuple[int, int]:
         """The number of hidden layers whose units can be masked, and their width."""
-        raise PerdureError("This method masks hidden units, so it needs one of perdure's heads.")
+        raise PerdureError(
+            "This method masks hidden units, so it needs one of perdure's heads, with no backbone."
+        )
 
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
         """See `Head.reliance`. Only a network with a `mask_shape` has any."""
         return {}
 
-    # For the training loop alone
-
-    def begin(self, task: Task) -> None:
-        outputs = self.outputs.new_ones(1, self.outputs.shape[1])
-        if task.outputs is not None:
-            outputs = torch.atleast_2d(task.outputs).to(self.device).any(0, keepdim=True)
-        outputs = torch.cat([self.outputs, outputs])
-        self.outputs = outputs if self.task_ids else outputs.any(0, keepdim=True)
-        self.module.train()
-
-    def look_ahead(self, batches: Sequence[Batch]) -> None:  # noqa: B027
-        """Announce the next steps' batches. A network may use that to save work."""
-
-    def descend(self, gradient: Gradient) -> None:
-        for parameter, anchor, share in self._pulls:
-            parameter.lerp_(anchor, share)
-        for name, part in gradient.items():
-            trained = self.parameters[name] if name in self.parameters else self.state[name].data
-            descend(trained, part, self._rate)
-
-    def finish(self) -> None:
-        self.task += 1
-        self.scratch.clear()
-        self._streams.clear()
-        self._pulls.clear()
-
-    # What depends on the module
-
-    _is_factored = False
-    """Whether every parameter's gradient comes as two factors."""
-
-    @abstractmethod
-    def variable(self, name: str) -> Tensor:
-        """A parameter [seeds, ...] that a penalty in `Method.loss` can be differentiated by."""
-
-    @abstractmethod
-    def _forward(self, batch: Batch, masks: Sequence[Tensor]) -> Tensor: ...
-
-    @abstractmethod
-    def _backward(self, loss: Tensor, others: dict[str, Tensor]) -> Gradient:
-        """The gradient for every parameter, and for `others`."""
-
-    @abstractmethod
-    def predict(
-        self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
+    def require(
+        self,
+        name: str,
+        shape: Sequence[int | None],
+        dtype: torch.dtype | None = None,
+        below: int | None = None,
     ) -> Tensor:
-        """Scores without gradients, with `x` and `columns` as in `Learner.permuted_scores`."""
+        """A tensor of `state`, for `Method.check`. It refuses one that is missing or otherwise.
+
+        None in `shape` allows any length. With `below`, it must hold whole numbers from 0 to
+        below that. Otherwise its type is the network's, unless `dtype` gives another.
+        """
+        found, dtype = self.state.get(name), dtype or (self.dtype if below is None else torch.int64)
+        if (
+            found is None
+            or (found.dtype, found.dim()) != (dtype, len(shape))
+            or any(n not in (None, m) for n, m in zip(shape, found.shape, strict=True))
+            or (below is not None and bool(((found < 0) | (found >= below)).any()))
+        ):
+            raise PerdureError(f"its tensors are not those of its method, which keeps {name!r}")
+        return found
+
+
+@contextmanager
+def _restoring(tensors: list[Tensor]) -> Iterator[None]:
+    kept = [tensor.clone() for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, value in zip(tensors, kept, strict=True):
+            tensor.copy_(value)

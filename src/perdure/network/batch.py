@@ -1,10 +1,12 @@
 """The rows of one training step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from perdure.task import rows_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +17,8 @@ class Batch:
         x: [seeds, rows, features].
         y: [seeds, rows].
         weight: [rows]. 1 / rows throughout gives the mean loss.
-        offset: [seeds, rows, classes], added to the scores: 0 for the outputs that compete and
-            −∞ for the rest. None lets all compete.
+        offset: the class mask as it is added to the logits, [seeds, rows, classes]: 0 for the
+            outputs that compete and −∞ for the rest. None lets all compete.
     """
 
     x: Tensor
@@ -26,19 +28,37 @@ class Batch:
 
     @classmethod
     def mean_of(cls, x: Tensor, y: Tensor, offset: Tensor | None = None) -> "Batch":
+        """A batch whose loss is the mean over its rows."""
         return cls(x, y, x.new_full(y.shape[1:], 1 / y.shape[1]), offset)
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return self.y.shape[1]
 
-    def competing(self, scores: Tensor) -> Tensor:
-        return scores if self.offset is None else scores + self.offset
+    def among(self, class_mask: Tensor) -> "Batch":
+        """The same rows under another class mask, bool [classes] or [seeds, 1 or rows, classes]."""
+        offset = torch.where(class_mask, 0.0, -torch.inf).to(self.x)
+        return replace(self, offset=offset.expand(*self.y.shape, -1))
+
+    def scaled(self, factor: Tensor | float) -> "Batch":
+        """The same rows with their weights multiplied, by one number or by [rows]."""
+        return replace(self, weight=self.weight * factor)
+
+    def masked(self, logits: Tensor) -> Tensor:
+        """Scores from `logits` [seeds, rows, classes]: −∞ for the outputs that do not compete."""
+        return logits if self.offset is None else logits + self.offset
+
+    competing = masked
+
+    def losses(self, scores: Tensor) -> Tensor:
+        """Each row's cross-entropy [seeds, rows], for `scores` [seeds, rows, classes]."""
+        by_row = functional.cross_entropy(scores.flatten(0, 1), self.y.flatten(), reduction="none")
+        return by_row.view_as(self.y)
 
     def loss(self, scores: Tensor) -> Tensor:
-        """Each seed's cross-entropy [seeds], for `scores` [seeds, rows, classes]."""
-        by_row = functional.cross_entropy(scores.flatten(0, 1), self.y.flatten(), reduction="none")
-        return by_row.view_as(self.y) @ self.weight
+        """Each seed's weighted sum of `losses`, [seeds]."""
+        return self.losses(scores) @ self.weight
 
     def rows(self, start: int, stop: int) -> "Batch":
         """A run of rows, with their weights as they are."""
@@ -48,11 +68,8 @@ class Batch:
 
     def at(self, positions: Tensor) -> "Batch":
         """Each seed's own choice of rows, `positions` [seeds, n], weighted as a mean."""
-        seeds = torch.arange(len(positions), device=positions.device).unsqueeze(1)
-        offset = None if self.offset is None else self.offset[seeds, positions]
-        # Selecting whole rows of a matrix copies them several times faster than indexing does.
-        x = self.x.flatten(0, 1).index_select(0, (positions + seeds * self.size).flatten())
-        return Batch.mean_of(x.unflatten(0, positions.shape), self.y.gather(1, positions), offset)
+        offset = None if self.offset is None else rows_at(self.offset, positions)
+        return Batch.mean_of(rows_at(self.x, positions), rows_at(self.y, positions), offset)
 
     def split(self, size: int) -> list["Batch"]:
         """Batches of `size` rows, each weighted as a mean."""

@@ -1,24 +1,23 @@
-"""The papers' heads as learners of lessons: scaled inputs, growing outputs and no task id."""
+"""A lesson as a task for a network, and a network as a taught model's predictor."""
 
 import math
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from perdure.errors import PerdureError, PerdureWarning
-from perdure.learners.base import Examples, Learner, Problem, State
-from perdure.learners.gradient import GradientLearner
-from perdure.learners.scaling import Scaling
+from perdure.errors import PerdureWarning
+from perdure.learners.base import Examples
+from perdure.learners.neural.engine import Engine
+from perdure.learners.neural.modules import features_of
+from perdure.learners.neural.old_scaling import Scaling
+from perdure.methods import Method
 from perdure.task import Task
-
-if TYPE_CHECKING:
-    from perdure.learners.neural.settings import NetworkSettings
 
 USUAL_EPOCHS = 5
 LEAST_STEPS = 100
@@ -26,129 +25,66 @@ LEAST_STEPS = 100
 _BYTES_KEPT_IN_MEMORY = 1 << 26
 
 
-class NetworkLearner(Learner):
-    """A `GradientLearner` behind the same scaling that the closed-form learners use.
+@contextmanager
+def as_task(lesson: Iterable[Examples], scaling: Scaling) -> Iterator[tuple[Task, int, Scaling]]:
+    """The scaled lesson, the outputs that it needs, and the scaling. A large one waits on disk."""
+    with tempfile.SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY) as spool:
+        labels, weights, n_classes, width = [], [], 0, 0
+        for part in lesson:
+            scaling = scaling.adapted(part.x, part.weight)
+            spool.write(scaling(part.x).astype(np.float32).tobytes())
+            labels.append(part.y)
+            weights.append(np.ones(len(part.y)) if part.weight is None else part.weight)
+            n_classes, width = part.n_classes, part.x.shape[1]
 
-    Attributes:
-        counts: examples per class, int64 [classes].
-    """
+        def inputs(positions: Tensor) -> Tensor:
+            rows = bytearray()
+            for position in positions[0].tolist():
+                spool.seek(position * 4 * width)
+                rows += spool.read(4 * width)
+            return torch.frombuffer(rows, dtype=torch.float32).view(1, -1, width)
 
-    def __init__(self, settings: "NetworkSettings", problem: Problem) -> None:
-        super().__init__(settings, problem)
-        n_features, n_classes, device = problem.n_features, problem.n_classes, "cpu"
-        self._settings, self._n_features, self._device = settings, n_features, device
-        self.scaling = Scaling(n_features, settings.scaling or "auto")
-        self.counts = torch.zeros(n_classes, dtype=torch.int64)
-        self._trained = self._untrained(max(n_classes, 1))
-        self._module: nn.Module | None = None
+        task = Task(torch.from_numpy(np.concatenate(labels))[None], inputs)
+        if np.ptp(weight := np.concatenate(weights)):
+            task = replace(task, weight=torch.from_numpy(weight / weight.mean()))
+        yield task, n_classes, scaling
 
-    def _untrained(self, n_classes: int) -> GradientLearner:
-        settings = self._settings
-        return GradientLearner(
-            settings.spec,
-            self._n_features,
-            n_classes,
-            settings.method,
-            seeds=self.problem.seeds,
-            lr=settings.lr,
-            batch_size=settings.batch_size,
-            device=self._device,
+
+def epochs_for(rows: int, batch_size: int) -> int:
+    return max(USUAL_EPOCHS, math.ceil(LEAST_STEPS / math.ceil(rows / batch_size)))
+
+
+def class_mask(method: Method, y: Tensor, n_classes: int) -> Tensor | None:
+    """Without rows to rehearse, absent classes stay out, or every step would push them down."""
+    if method.rehearses:
+        return None
+    is_taught = torch.bincount(y.flatten(), minlength=n_classes) > 0
+    # One who picks a method to protect old classes should hear at once that here it cannot.
+    if method.overrides("begin", "loss", "end") or not is_taught.all():
+        name = method.title if method.overrides("begin", "loss", "end") else "naive training"
+        warnings.warn(
+            f"With no task id, {name} will forget classes that a later lesson lacks. The method er "
+            "forgets less, and the head exact nothing.",
+            PerdureWarning,
+            stacklevel=2,
         )
+    return is_taught if is_taught.count_nonzero() > 1 else None
 
-    def fork(self) -> "NetworkLearner":
-        """A copy that learns on its own."""
-        fork = NetworkLearner(self._settings, replace(self.problem, n_classes=len(self.counts)))
-        fork.load_state(self.state())
-        return fork
 
-    def teach(self, lesson: Iterable[Examples]) -> None:
-        """Train on all of `lesson` as one shuffled task. A large one waits on disk."""
-        row_bytes = 4 * self._n_features
-        with tempfile.SpooledTemporaryFile(_BYTES_KEPT_IN_MEMORY) as spool:
-            outputs = []
-            for x, y in ((torch.tensor(part.x), torch.tensor(part.y)) for part in lesson):
-                self.scaling.adapt(x.double())
-                spool.write(self.scaling(x.double()).float().numpy().tobytes())
-                outputs.append(y)
+class Predictor(nn.Module):
+    """A plain float64 module on the CPU, from a row as it was taught to its logits."""
 
-            def inputs(positions: Tensor) -> Tensor:
-                rows = bytearray()
-                for position in positions[0].tolist():
-                    spool.seek(position * row_bytes)
-                    rows += spool.read(row_bytes)
-                return torch.frombuffer(rows, dtype=torch.float32).view(1, -1, self._n_features)
+    def __init__(self, scaling: Scaling, network: Engine, method: Method) -> None:
+        super().__init__()
+        self.scaling, self.trained = scaling, network.plain(0).double()
+        self._own = (method, network) if method.overrides("predict") else None
+        self.eval()
 
-            y = torch.cat(outputs)
-            taught = self._grown_for(y)
-            self._trained.learn(
-                Task(y[None], inputs, self._competing(taught), self._epochs(len(y)))
-            )
-        self.counts, self._module = self.counts + taught, None
-        if not all(np.isfinite(tensor).all() for tensor in self.state().values()):
-            raise PerdureError("Training diverged, so the lesson was not kept. Use a smaller lr.")
-
-    def _grown_for(self, y: Tensor) -> Tensor:
-        taught = torch.bincount(y, minlength=len(self.counts))
-        if not len(self.counts):
-            self._trained = self._untrained(len(taught))
-        self._trained.grow(len(taught))
-        self.counts = nn.functional.pad(self.counts, (0, len(taught) - len(self.counts)))
-        return taught
-
-    def _competing(self, taught: Tensor) -> Tensor | None:
-        """Without rows to rehearse, absent classes stay out, or every step would push them down."""
-        method = self._trained.method.name
-        if method not in ("naive", "ewc"):
-            return None
-        if method == "ewc" or self.counts[taught == 0].any():
-            name = "EWC" if method == "ewc" else "naive training"
-            warnings.warn(
-                f"With no task id, {name} will forget classes that a later lesson lacks. The "
-                "method er forgets less, and the head exact nothing.",
-                PerdureWarning,
-                stacklevel=2,
-            )
-        return taught > 0 if taught.count_nonzero() > 1 else None
-
-    def _epochs(self, rows: int) -> int:
-        steps = math.ceil(rows / self._settings.batch_size)
-        return self._settings.epochs or max(USUAL_EPOCHS, math.ceil(LEAST_STEPS / steps))
-
-    def module(self) -> nn.Module:
-        """A plain float64 module from features to logits."""
-        if self._module is None:
-            self._module = nn.Sequential(self.scaling, self._trained.module()).double().eval()
-        return self._module
-
-    @torch.no_grad()
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(self.module()(torch.from_numpy(x)))
-
-    def blank(self) -> "NetworkLearner":
-        blank = NetworkLearner(self._settings, replace(self.problem, n_classes=0))
-        blank.scaling.load_state(self.scaling.state())
-        return blank
-
-    def chosen(self) -> dict[str, str]:
-        return {"scaling": self.scaling.chosen}
-
-    def stored_examples(self) -> int:
-        return int(np.size(self.state().get("method.y", [])))
-
-    def retained(self) -> list[str]:
-        said = ["No example, only the network's weights."]
-        if stored := self.stored_examples():
-            said = [f"The network's weights, and the features and labels of {stored:,} examples."]
-        if self.scaling.chosen == "columns":
-            said.append("Each column's median and spread in the first lesson.")
-        return said
-
-    def state(self) -> dict[str, np.ndarray]:
-        state = {**self.scaling.state(), "counts": self.counts, **self._trained.state()}
-        return {name: tensor.detach().cpu().numpy() for name, tensor in state.items()}
-
-    def load_state(self, state: State) -> None:
-        tensors = {name: torch.tensor(part) for name, part in state.items()}
-        self.scaling.load_state(tensors)
-        self._trained.load_state(tensors)
-        self.counts, self._module = tensors["counts"], None
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.scaling(x)
+        if self._own is None:
+            logits: Tensor = self.trained(x)
+            return logits
+        method, network = self._own
+        features = features_of(self.trained, x).to(network.device, network.dtype)
+        return method.predict(network, features[None])[0].to(x)

@@ -1,32 +1,55 @@
 """A network's settings."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 from perdure.errors import PerdureError, unknown
 from perdure.heads import HeadSpec
-from perdure.learners.base import Learner, LearnerSettings, Problem, whole_number
-from perdure.learners.gradient import GradientLearner
-from perdure.learners.neural.lessons import NetworkLearner
+from perdure.learners.base import LearnerSettings, Problem, whole_number
+from perdure.learners.neural.fast.sizes import seeds_per_stack
+from perdure.learners.neural.learner import NetworkLearner
+from perdure.learners.neural.loop import rows_at_once
+from perdure.learners.neural.modules import OwnModule
+from perdure.learners.neural.optimizers import OPTIMIZERS, SCHEDULES, Constant, Optimizer, named
 from perdure.learners.scaling import SCALINGS
-from perdure.learners.tuning import seeds_per_stack
 from perdure.methods import METHODS, Method, make_method
-from perdure.network.custom import OwnModule
 
-BOUNDED_REPLAY = "er:memory=2000,policy=reservoir"
-"""What a bare `er` means in lessons. The papers' 50 rows for each task would grow with each."""
+OPTIMIZER_STATES = ("keep", "reset")
+_MOST = {"hidden": 8_192, "depth": 1_000, "batch_size": 65_536, "epochs": 10_000}
+_OF_HEAD = ("hidden", "depth", "gate_source", "lwn", "init", "dropout")
+_OF_TRAINING = ("optimizer", "schedule", "optimizer_state", "backbone", "augment")
+_NOT_A_NAME = "head must be a name, such as 'exact' or 'mhc:0.1+lwn'."
 
 
 @dataclass(frozen=True)
 class NetworkSettings(LearnerSettings):
-    """A head, a method, and how they are trained."""
+    """A head, a method, and how they are trained.
+
+    Attributes:
+        head: a name such as `mhc:0.7+lwn`, or a module of your own, or a function of
+            `(in_features, n_classes)` that builds one.
+        method: a `Method` or its name.
+        scaling: how a lesson's rows are scaled: `auto`, `rows`, `columns` or `none`.
+        hidden: this, `depth`, `gate_source`, `lwn`, `init` and `dropout` are `HeadSpec`'s.
+        lr: the learning rate, unless the method has its own.
+        epochs: passes over a lesson. By default five, or more for a lesson of few rows.
+        optimizer: `sgd`, `adam`, `adamw` or `adagrad`, with settings as in `sgd:momentum=0.9`.
+        schedule: `constant` or `cosine`, over each task. Either takes `:warmup=SHARE`.
+        optimizer_state: whether to `keep` or `reset` the optimiser's moments between tasks.
+        backbone: the name of a network that reads pictures and is trained along with the head.
+        augment: whether pictures are shifted and mirrored in training.
+        fast: whether to take the fast path. Without it, the reference engine trains.
+    """
 
     name: ClassVar[str] = "network"
 
-    head: str | OwnModule = "mlp"
+    head: str | HeadSpec | OwnModule = "mlp"
     method: str | Method = "naive"
-    scaling: str | None = None
+    _: KW_ONLY
+    scaling: str = "auto"
     hidden: int = 100
     lr: float = 0.01
     batch_size: int = 10
@@ -34,80 +57,172 @@ class NetworkSettings(LearnerSettings):
     depth: int = 2
     gate_source: str = "input"
     lwn: str = "hidden"
+    init: str = "glorot"
+    dropout: float = 0.0
+    optimizer: str = "sgd"
+    schedule: str = "constant"
+    optimizer_state: str = "keep"
+    backbone: str | None = None
+    augment: bool = False
+    fast: bool = True
 
     def __post_init__(self) -> None:
-        for name, most in (("hidden", 8_192), ("batch_size", 65_536), ("epochs", 10_000)):
-            if (value := getattr(self, name)) is not None or name != "epochs":
-                object.__setattr__(self, name, whole_number(name, value, 1, most))
-        if not isinstance(self.lr, Real) or not 0 < self.lr < float("inf"):
-            raise PerdureError(f"lr must be a number above zero, not {self.lr!r}.")
-        if self.scaling not in (*SCALINGS, None):
-            raise unknown("scaling", self.scaling, SCALINGS)
-        if isinstance(spec := self.spec, HeadSpec):
-            object.__setattr__(self, "head", spec.name)
-        elif not callable(spec):
-            raise PerdureError("head must be a name, such as 'exact' or 'mhc:0.1+lwn'.")
-        if not isinstance(self.method, Method):
-            object.__setattr__(self, "method", str(self.method).replace(" ", "").lower())
-        make_method(self.method)
+        def spell(name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
 
-    @property
+        if isinstance(given := self.head, HeadSpec):
+            for name in _OF_HEAD:
+                spell(name, getattr(given, name))
+            spell("head", given.name)
+        for name, most in _MOST.items():
+            if (value := getattr(self, name)) is not None or name != "epochs":
+                spell(name, whole_number(name, value, 1, most))
+        if not isinstance(self.method, Method):
+            spell("method", str(self.method).replace(" ", ""))
+        for rate in (self.lr, self.rate):
+            if not isinstance(rate, Real) or not 0 < rate < float("inf"):
+                raise PerdureError(f"lr must be a number above zero, not {rate!r}.")
+        spell("lr", float(self.lr))
+        if self.scaling not in SCALINGS:
+            raise unknown("scaling", self.scaling, SCALINGS)
+        if self.optimizer_state not in OPTIMIZER_STATES:
+            raise unknown("optimizer state", self.optimizer_state, OPTIMIZER_STATES)
+        if isinstance(self.spec, HeadSpec):
+            spell("head", self.spec.name)
+        elif not callable(self.spec):
+            raise PerdureError(_NOT_A_NAME)
+        spell("optimizer", str(self.built_optimizer))
+        spell("schedule", str(self.built_schedule))
+
+    # The settings as objects
+
+    @cached_property
     def spec(self) -> HeadSpec | OwnModule:
         if not isinstance(self.head, str):
             return self.head
-        shape = {"hidden": self.hidden, "depth": self.depth, "gate_source": self.gate_source}
-        return HeadSpec.parse(self.head, lwn=self.lwn, **shape)
+        return HeadSpec.parse(self.head, **{name: getattr(self, name) for name in _OF_HEAD})
+
+    @cached_property
+    def built_method(self) -> Method:
+        return make_method(self.method)
+
+    @property
+    def built_optimizer(self) -> Optimizer:
+        return named("optimizer", OPTIMIZERS, self.optimizer)
+
+    @property
+    def built_schedule(self) -> Constant:
+        return named("schedule", SCHEDULES, self.schedule)
+
+    @property
+    def rate(self) -> float:
+        """The learning rate that holds."""
+        own = self.built_method.lr if _has_own_rate(self.built_method) else None
+        return self.lr if own is None else own
 
     def __str__(self) -> str:
         head = self.head
         return head if isinstance(head, str) else getattr(head, "__name__", type(head).__name__)
 
-    def learner(self, problem: Problem) -> Learner:
-        if self.scaling:
-            return NetworkLearner(self, problem)
-        shape = problem.n_features, problem.n_classes
-        training = self.method, problem.seeds, self.lr, self.batch_size, problem.task_ids
-        return GradientLearner(self.spec, *shape, *training, problem.device)  # type: ignore[return-value]
+    def learner(self, problem: Problem) -> NetworkLearner:
+        return NetworkLearner(self, problem)
+
+    # For lessons
 
     def for_new_model(self, problem: Problem) -> Self:
         if not isinstance(self.head, str):
-            raise PerdureError("head must be a name, such as 'exact' or 'mhc:0.1+lwn'.")
+            raise PerdureError(_NOT_A_NAME)
         if self.sees_all_tasks:
             raise PerdureError(f"{self.method} needs all lessons at once. exact gives its result.")
-        scaling = self.scaling or "auto"
+        self._refuse_pictures()
+        scaling, method = self.scaling, self.built_method
         if scaling == "auto" and [block.kind for block in problem.blocks] == ["embedding"]:
             scaling = "rows"
-        method = BOUNDED_REPLAY if self.method == "er" else self.method
+        if isinstance(self.method, str) and self.method.lower() == method.name:
+            method = replace(method, **method.lesson_defaults)
         return replace(super().for_new_model(problem), scaling=scaling, method=method)
 
-    def stored(self) -> dict[str, Any]:
-        return super().stored() | {"method": str(self.method)}
+    def _refuse_pictures(self) -> None:
+        if self.backbone or self.augment:
+            raise PerdureError(
+                "backbone and augment are for experiments. A taught model reads pictures through "
+                "a frozen encoder."
+            )
 
-    def description(self) -> dict[str, Any]:
-        method, spec = make_method(self.method), self.spec
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        method = make_method(str(stored.get("method", cls.method)))
+        settings = super().from_stored({**stored, "method": method})
+        settings._refuse_pictures()
+        return settings
+
+    def stored(self) -> dict[str, Any]:
+        stored = super().stored() | {"head": self.head, "method": str(self.built_method)}
         return {
-            "head": str(self),
-            "head_settings": spec.described() if isinstance(spec, HeadSpec) else None,
-            "method": str(method),
-            "method_settings": {name: repr(value) for name, value in asdict(method).items()},
-            "lr": self.lr,
-            "batch_size": self.batch_size,
+            name: v for name, v in stored.items() if name not in ("fast", "backbone", "augment")
         }
 
+    # For experiments
+
+    def description(self) -> dict[str, Any]:
+        method = self._method_but_rate()
+        # A keyword-only setting is one that older results lack, so its default stays out.
+        settings = {
+            field.name: repr(getattr(method, field.name))
+            for field in fields(method)
+            if not field.kw_only or getattr(method, field.name) != field.default
+        }
+        training = {name: getattr(self, name) for name in _OF_TRAINING}
+        return {
+            "head": str(self),
+            "head_settings": self.spec.described() if isinstance(self.spec, HeadSpec) else None,
+            "method": str(method),
+            "method_settings": settings,
+            "lr": self.rate,
+            "batch_size": self.batch_size,
+        } | {name: v for name, v in training.items() if v != getattr(NetworkSettings, name)}
+
+    def _method_but_rate(self) -> Method:
+        method = self.built_method
+        return replace(method, lr=None) if _has_own_rate(method) else method
+
     def own_code(self) -> list[object]:
-        kind = type(make_method(self.method))
+        kind = type(self.built_method)
         own: list[object] = [] if isinstance(self.head, str) else [self.head]
         return own if kind in METHODS.values() else [*own, kind]
 
     def seeds_per_stack(self, problem: Problem) -> int:
-        if not isinstance(spec := self.spec, HeadSpec):
+        if not isinstance(self.spec, HeadSpec) or self.backbone:
             return 1
-        return seeds_per_stack(problem.n_features, spec, make_method(self.method))
+        return seeds_per_stack(problem.n_features, self.spec, self.built_method)
+
+    def stacks_unevenly(self, rows: int) -> bool:
+        # Seeds part only between chunks. The generators of a head's dropout are not rewound.
+        together = rows - rows % rows_at_once(self.batch_size)
+        return together > 0 and not self.dropout and self.built_method.stacks_unevenly(together)
+
+    def stacks_with(self, other: LearnerSettings) -> bool:
+        if not isinstance(other, NetworkSettings):
+            return False
+        one, another = (replace(s, lr=1.0, method=s._method_but_rate()) for s in (self, other))
+        return one == another
+
+    def stacked_learner(self, problem: Problem, each: Sequence[Self]) -> NetworkLearner:
+        return NetworkLearner(self, problem, rates=[settings.rate for settings in each])
 
     @property
     def needs_task_id(self) -> bool:
-        return make_method(self.method).needs_task_id
+        return self.built_method.needs_task_id
+
+    @property
+    def needs_boundaries(self) -> bool:
+        return self.built_method.needs_boundaries
 
     @property
     def sees_all_tasks(self) -> bool:
-        return make_method(self.method).sees_all_tasks
+        return self.built_method.sees_all_tasks
+
+
+def _has_own_rate(method: Method) -> bool:
+    """A method that declares an `lr` for itself means something else by it."""
+    return method.lr is not None and any(f.name == "lr" and f.kw_only for f in fields(method))

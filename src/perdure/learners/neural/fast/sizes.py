@@ -9,32 +9,30 @@ from functools import cache
 import torch
 
 from perdure.heads import HeadSpec
-from perdure.methods import GEM, Method
+from perdure.methods import Method
 
 MOST_SEEDS = 10
-# A stack's entry weights, if every step passes over them, should stay in the last-level cache.
+# A stack's input weights, if every step passes over them, should stay in the last-level cache.
 CACHED_WEIGHTS = 2_000_000
 BLOCKED_WEIGHTS = 20_000_000
 
 
-def rows_per_block(n_features: int, entry_units: int) -> int:
-    """How many rows' updates of the entry layer to hold back.
+def rows_per_block(n_features: int, units: int) -> int:
+    """How many rows' updates of the input layer to hold back.
 
     A block saves passes over the weight, but adds the products of its rows with each other,
-    which cost rows / (2 entry_units) of the layer's own arithmetic.
+    which cost rows / (2 units) of the layer's own arithmetic.
     """
-    if n_features * entry_units < 20_000:
+    if n_features * units < 20_000:
         return 1
-    return 50 if entry_units < 100 else 100
+    return 50 if units < 100 else 100
 
 
 def seeds_per_stack(n_features: int, head: HeadSpec, method: Method) -> int:
     """How many seeds to train at once. Stacking shares each step's overhead among them."""
     weights = n_features * head.hidden * (2 if head.is_gated else 1)
-    if isinstance(method, GEM):  # Its step holds a whole gradient for every past task.
-        weights *= 20
     room = BLOCKED_WEIGHTS if method.looks_ahead else CACHED_WEIGHTS
-    return min(max(room // weights, 1), MOST_SEEDS)
+    return min(max(room // (weights * method.gradients_held), 1), MOST_SEEDS)
 
 
 @cache

@@ -29,13 +29,13 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
-def add_product(total: Tensor, left: Tensor, right: Tensor, factor: float) -> None:
-    """total += factor (left @ right), in place."""
+def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    """total += left @ right, in place."""
     if not _suits_onednn(left, right):
-        total.baddbmm_(left, right, alpha=factor)
+        total.baddbmm_(left, right)
         return
     for one, a, b in zip(total, left, right, strict=True):
-        one.add_(_by_onednn(a, b), alpha=factor)
+        one.add_(_by_onednn(a, b))
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

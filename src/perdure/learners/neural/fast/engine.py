@@ -1,0 +1,247 @@
+"""A stack of heads whose affine layers keep their gradients as two factors."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from perdure.heads import HeadSpec
+from perdure.heads.layers import Highway, Linear, affine
+from perdure.learners.neural.engine import Setup
+from perdure.learners.neural.fast.adam import adam_step
+from perdure.learners.neural.fast.held_updates import HeldUpdates
+from perdure.learners.neural.fast.products import add_product, product
+from perdure.learners.neural.fast.recording import Recording
+from perdure.learners.neural.fast.sizes import keep_freed_memory, rows_per_block
+from perdure.learners.neural.modules import HeadEngine
+from perdure.learners.neural.optimizers import Adam
+from perdure.network import Batch, Factored, Gradient, dense
+from perdure.network.gradient import per_seed, summed
+from perdure.task import Task
+
+ENTRY = "entry.weight"
+
+
+class _Tap(partial[Tensor]):
+    """A layer's product in training. A copy of the layer goes without it, and so is ordinary."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class FastEngine(HeadEngine):
+    """Autograd finds only each affine layer's output gradient, and weights move in place."""
+
+    def __init__(
+        self, spec: HeadSpec, setup: Setup, n_classes: int, steps_before_recording: int = 5
+    ) -> None:
+        """Recording a step costs as much as it saves in `steps_before_recording`."""
+        keep_freed_memory()
+        self._patience = steps_before_recording
+        super().__init__(spec, setup, n_classes)
+
+    def _hold(self, module: nn.Module) -> None:
+        super()._hold(module)
+        self._held: HeldUpdates | None = None
+        self._columns: Tensor | None = None
+        self._shares: list[Tensor] = []
+        self._steps: Counter[tuple[int, bool]] = Counter()  # By the batch's shape.
+        self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
+        self._found: list[tuple[str, Tensor | Factored]] = []
+        # What autograd must follow itself: at first, all but the affine layers' weights.
+        self._followed = dict(self._variables)
+        for name, layer in module.named_modules():
+            if isinstance(layer, Linear):
+                layer.product = _Tap(self._affine, f"{name}.weight", layer.bias)
+                del self._followed[f"{name}.weight"]
+            if isinstance(layer, Highway):
+                layer.ranks_with_numpy = self.device.type == "cpu"
+        self._is_factored = 2 * len(self._followed) == len(self._variables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_recordings": {}}
+
+    # Forwards and backwards
+
+    def _affine(self, weight: str, bias: Tensor, x: Tensor) -> Tensor:
+        return self._tapped(weight, x, affine(x, self.parameters[weight], bias))
+
+    def _tapped(self, weight: str, x: Tensor, output: Tensor) -> Tensor:
+        if output.requires_grad:
+            inputs, found = x.detach(), self._found
+            output.register_hook(lambda delta: found.append((weight, Factored(delta, inputs))))  # type: ignore[no-untyped-call]
+        return output
+
+    def _enter(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The input layer's input, and its product with the weight."""
+        if self._held and x is self._held.waiting[0].x:
+            return self._held.inputs[0], self._held.output()
+        x = self.module.input_norm(x)
+        return x, product(x, self._entry_weight().mT)
+
+    def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        entered = entered + self.module.entry.bias.unsqueeze(1)
+        return self.module.hidden_output(self._tapped(ENTRY, x, entered), masks)
+
+    def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        return self._after_entry(*self._enter(x), masks)
+
+    def variable(self, name: str) -> Tensor:
+        return self._followed.setdefault(name, self._variables[name])
+
+    def gradient(self, loss: Tensor) -> Gradient:
+        wanted = self._followed | self._trained_state()
+        self._found.clear()
+        found = torch.autograd.grad(
+            loss.sum(), list(wanted.values()), retain_graph=True, allow_unused=True
+        )
+        gradient: Gradient = {n: g for n, g in zip(wanted, found, strict=True) if g is not None}
+        for name, part in self._found:  # A name repeats after a penalty, or a second forward pass.
+            gradient[name] = summed(gradient[name], part) if name in gradient else part
+        names = self.parameters | wanted
+        return {n: gradient[n] if n in gradient else torch.zeros_like(names[n]) for n in names}
+
+    def step_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
+        shape = batch.size, batch.offset is None
+        self._steps[shape] += 1
+        if self._steps[shape] <= self._patience or self._spec.dropout or not self._is_factored:
+            return self.loss_and_gradient(batch)
+        x, entered = self._enter(batch.x)
+        inputs = [entered, batch.y, batch.weight] + ([] if batch.offset is None else [batch.offset])
+        if shape not in self._recordings:
+            self._recordings[shape] = Recording(partial(self._from_entry, x), inputs)
+        loss, gradient = self._recordings[shape](inputs)
+        delta = cast(Factored, gradient[ENTRY]).output_gradient
+        return loss, gradient | {ENTRY: Factored(delta, x)}
+
+    def _from_entry(self, x: Tensor, entered: Tensor, *rest: Tensor) -> tuple[Tensor, Gradient]:
+        batch = Batch(x, *rest)
+        loss = batch.loss(batch.masked(self.module.readout(self._after_entry(x, entered))))
+        return loss.detach(), self.gradient(loss)
+
+    def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
+        with self.evaluating():
+            self.gradient(loss())
+        weights = cast(dict[str, Factored], dict(self._found))
+        biases = {n.replace("weight", "bias"): replace(f, inputs=None) for n, f in weights.items()}
+        return weights | biases
+
+    def gradients_by_group(self, batch: Batch, groups: int) -> dict[str, Tensor]:
+        if not self._is_factored:
+            return super().gradients_by_group(batch, groups)
+        factors = self._factors(lambda: self.loss(batch))
+        return {name: factors[name].by_group(groups) for name in self.parameters}
+
+    def row_gradients(
+        self, batch: Batch, power: float, loss: Callable[[Tensor], Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        if not self._is_factored:
+            return super().row_gradients(batch, power, loss)
+        factors = self._factors(lambda: self._summed_loss(batch, loss))
+        return {name: factors[name].by_row(power) for name in self.parameters}
+
+    # The input layer's weight
+
+    def _entry_weight(self) -> Tensor:
+        """The weight with every held update."""
+        weight = self.parameters[ENTRY]
+        return self._held.applied_to(weight.clone()) if self._held else weight
+
+    @contextmanager
+    def reading(self, task: Task) -> Iterator[Task]:
+        """Permuting one weight for the length of a task costs far less than permuting every row."""
+        is_simple = self.rows_ahead() and not (task.noise or self.setup.augmented_shape)
+        if task.columns is None or task.unpermuted is None or not is_simple:
+            yield task
+            return
+        weight, self._columns = self.parameters[ENTRY], task.columns.to(self.device)
+        weight.copy_(_permuted(weight, self._columns.argsort()))
+        try:
+            yield replace(task, inputs=task.unpermuted)
+        finally:
+            weight.copy_(_permuted(weight, self._columns))
+            self._columns = None
+
+    def rows_ahead(self) -> int:
+        can_hold = self.setup.optimizer.is_plain and not self._penalties
+        return rows_per_block(*self.parameters[ENTRY].shape[:0:-1]) if can_hold else 0
+
+    def look_ahead(self, batches: Sequence[Batch], x: Tensor | None = None) -> None:
+        x = torch.cat([batch.x for batch in batches], 1) if x is None else x
+        self._held = HeldUpdates(batches, self.module.input_norm(x), self.parameters[ENTRY])
+
+    def predict(
+        self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
+    ) -> Tensor:
+        head, weight, bias = self.module, self._entry_weight(), self.parameters["entry.bias"]
+        if self._columns is not None:
+            weight = _permuted(weight, self._columns)
+        if columns is not None:
+            weight = _permuted(weight, columns.argsort())
+
+        def score(rows: Tensor) -> Tensor:
+            # Rows that all seeds share are normalised once.
+            normal = head.input_norm(rows[:1] if x.dim() == 2 else rows).expand_as(rows)
+            entered = product(normal, weight.mT).add_(bias.unsqueeze(1))
+            logits: Tensor = head.readout(head.hidden_output(entered, masks))
+            return logits
+
+        return self.in_pieces(score, x)
+
+    # Steps
+
+    def set_rates(self, rates: Sequence[float]) -> None:
+        super().set_rates(rates)
+        self._shares = []
+
+    def descend(self, gradient: Gradient) -> None:
+        optimizer = self.setup.optimizer
+        if isinstance(optimizer, Adam) and not self._freedom and self.device.type == "cpu":
+            total = self._penalised(gradient)
+            each = [(self._weight(n), g, self._moments_of(n)) for n, g in total.items()]
+            adam_step(optimizer, self.rate.tolist(), each)
+        elif optimizer.is_plain and not (self._penalties and self._freedom):
+            self._pull_to_anchors()
+            step = -self.rate.view(-1, 1, 1)
+            for name, part in gradient.items():
+                self._move(
+                    name, part * self._freedom[name] if name in self._freedom else part, step
+                )
+        else:
+            super().descend(gradient)
+
+    def _pull_to_anchors(self) -> None:
+        """Under plain SGD, the step down a penalty's gradient takes one pass over the weight."""
+        if len(self._shares) != len(self._penalties):
+            self._shares = [s.stiffness * per_seed(self.rate, s.anchor) for _, s in self._penalties]
+        for (name, spring), share in zip(self._penalties, self._shares, strict=True):
+            self.parameters[name].lerp_(spring.anchor, share)
+
+    def _move(self, name: str, part: Tensor | Factored, step: Tensor) -> None:
+        weight = self._weight(name)
+        if name == ENTRY and (held := self._held):
+            is_expected = isinstance(part, Factored) and _is_same(part.inputs, held.inputs[0])
+            if is_expected:
+                held.hold(cast(Factored, part).output_gradient, step)
+            if not (is_expected and held.waiting):
+                held.applied_to(weight)
+                self._held = None
+            if is_expected:
+                return
+        if isinstance(part, Factored) and part.inputs is not None:
+            add_product(weight, (part.output_gradient * step).mT, part.inputs)
+        else:
+            weight.addcmul_(dense(part), per_seed(step, weight))
+
+
+def _permuted(weight: Tensor, columns: Tensor) -> Tensor:
+    return weight.gather(2, columns.unsqueeze(1).expand_as(weight))
+
+
+def _is_same(one: Tensor | None, other: Tensor) -> bool:
+    return one is not None and one.is_set_to(other)

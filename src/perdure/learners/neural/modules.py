@@ -1,0 +1,152 @@
+"""The reference engine on each kind of module: a stack of heads, or any module for one seed."""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from perdure.backbones import as_it_asks, make_backbone
+from perdure.errors import PerdureError
+from perdure.heads.head import Head, stack_heads
+from perdure.heads.spec import HeadSpec
+from perdure.learners.neural.engine import Engine, Setup
+from perdure.streams import stream
+from perdure.task import Task
+
+OwnModule = nn.Module | Callable[[int, int], nn.Module]
+"""A module, which is copied, or a function that builds one from (in_features, n_classes)."""
+
+
+class HeadEngine(Engine):
+    """One of perdure's heads, which holds every seed's weights on a leading axis."""
+
+    module: Head
+
+    def __init__(self, spec: HeadSpec, setup: Setup, n_classes: int) -> None:
+        self._spec = spec
+        # Few enough, over all seeds, that the activations stay in the cache.
+        self._prediction_rows = max(256, 2048 // len(setup.seeds))
+        super().__init__(setup, n_classes)
+
+    def _built(self, n_classes: int) -> Head:
+        return stack_heads([Head(self._spec, self.n_features, n_classes, s) for s in self.seeds])
+
+    def _seeds_first(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def plain(self, position: int) -> Head:
+        head = Head(self._spec, self.n_features, self.n_classes, seed=0).to(self.dtype)
+        head.load_state_dict({name: t[position] for name, t in self.module.state_dict().items()})
+        return head
+
+    def begin(self, task: Task) -> None:
+        super().begin(task)
+        self.module.seed_dropout(self.seeds, self.task)
+
+    def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        head = self.module
+        return head.hidden_output(head.entry(head.input_norm(x)), masks)
+
+    def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        logits: Tensor = self.module.readout(self.features(x, masks))
+        return logits
+
+    def mask_shape(self) -> tuple[int, int]:
+        return self._spec.depth, self._spec.hidden
+
+    def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
+        return self.module.reliance(used)
+
+
+class ModuleEngine(Engine):
+    """Any module from rows to logits, behind a leading axis of one seed."""
+
+    def __init__(self, build: Callable[[int], nn.Module], setup: Setup, n_classes: int) -> None:
+        """`build` takes the number of classes."""
+        if len(setup.seeds) != 1:
+            raise PerdureError("A backbone or a module of your own is trained one seed at a time.")
+        self._build = build
+        super().__init__(setup, n_classes)
+
+    def _built(self, n_classes: int) -> nn.Module:
+        return self._build(n_classes)
+
+    def _seeds_first(self, tensor: Tensor) -> Tensor:
+        return tensor[None]
+
+    def plain(self, position: int) -> nn.Module:
+        return copy.deepcopy(self.module).cpu()
+
+    def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        return features_of(self.module, x[0])[None]
+
+    def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        logits: Tensor = self.module(x[0])[None]
+        return logits
+
+
+def features_of(module: nn.Module, x: Tensor) -> Tensor:
+    """What the module's last layer reads: a head's readout, or else its last `nn.Linear`."""
+    if isinstance(module, Head):
+        return module.features(x)
+    layers = [one for one in module.modules() if isinstance(one, Head | nn.Linear)]
+    if not layers:
+        raise PerdureError("This method reads features, so the module must end in an nn.Linear.")
+    last = layers[-1].readout if isinstance(layers[-1], Head) else layers[-1]
+    read: list[Tensor] = []
+    with last.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0])):
+        module(x)
+    return read[-1]
+
+
+@contextmanager
+def private_generators(seed: int, task: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators that initialisers and dropout use, and put them back after."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        start = int(stream(seed, "module", task).integers(2**63))
+        torch.default_generator.manual_seed(start)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(start)
+        yield
+
+
+def build_module(
+    source: OwnModule,
+    n_features: int,
+    n_classes: int,
+    seed: int,
+    image_shape: Sequence[int] | None = None,
+) -> nn.Module:
+    """A user's module for one seed, checked to map [rows, n_features] to [rows, n_classes]."""
+    with private_generators(seed, 0, torch.device("cpu")), torch.no_grad():
+        is_built = isinstance(source, nn.Module)
+        module: nn.Module = copy.deepcopy(source) if is_built else source(n_features, n_classes)  # type: ignore[assignment]
+        module = as_it_asks(module, image_shape)
+        wanted = f"The module must map [rows, {n_features}] features to [rows, {n_classes}] logits"
+        try:
+            shape = list(module.to("cpu", torch.float32).eval()(torch.zeros(2, n_features)).shape)
+        except RuntimeError as error:
+            raise PerdureError(f"{wanted}, but it failed: {error}") from error
+    if shape != [2, n_classes]:
+        raise PerdureError(f"{wanted}, but for two rows it gave {shape}.")
+    return module
+
+
+def on_backbone(
+    name: str,
+    head: HeadSpec | OwnModule,
+    n_classes: int,
+    seed: int,
+    image_shape: Sequence[int] | None,
+) -> nn.Module:
+    """A backbone with a head on its features, for one seed."""
+    with private_generators(seed, 0, torch.device("cpu")):
+        backbone = make_backbone(name, image_shape)
+    shape = (backbone.out_features, n_classes, seed)
+    top = Head(head, *shape) if isinstance(head, HeadSpec) else build_module(head, *shape)
+    return nn.Sequential(OrderedDict(backbone=backbone, head=top))
