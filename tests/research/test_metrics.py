@@ -11,6 +11,7 @@ BY_HAND = {
     "bwt": ((60 - 90) + (70 - 80)) / 2,
     "fwt": ((20 - 12) + (14 - 8)) / 2,
     "forgetting": ((94 - 60) + (80 - 70)) / 2,
+    "avg_acc": (90 + (94 + 80) / 2 + (60 + 70 + 86) / 3) / 3,
 }
 
 
@@ -35,7 +36,11 @@ def test_a_metric_is_right_or_unknown_on_a_partial_matrix(evaluation, known):
 
 def test_a_single_task_has_no_transfer():
     found = {name: float(metric(np.array([[10.0], [90]]))) for name, metric in METRICS.items()}
-    assert [name for name, value in found.items() if not np.isnan(value)] == ["acc", "fa1"]
+    assert [name for name, value in found.items() if not np.isnan(value)] == [
+        "acc",
+        "fa1",
+        "avg_acc",
+    ]
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])

@@ -1,6 +1,7 @@
 """Scenarios on arrays whose values reveal their row, column and label."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,7 +44,8 @@ def test_permuted_tasks_keep_their_labels_and_task_1_its_order():
 
 @pytest.mark.parametrize("protocol", ["task", "domain", "class"])
 def test_split_tasks_share_out_the_classes(protocol):
-    sequence = TaskSequence(Scenario("split", protocol, classes_per_task=4), TELLING, [0])
+    scenario = Scenario("split", protocol, classes_per_task=4, masking=True)
+    sequence = TaskSequence(scenario, TELLING, [0])
     tasks = [sequence.task(number) for number in range(sequence.n_tasks)]
     pairs = [
         set(zip((contents(t)[0] % CLASSES).tolist(), t.y[0].tolist(), strict=True)) for t in tasks
@@ -62,7 +64,7 @@ class LatestWins(Learner):
         known = torch.nn.functional.one_hot(x[..., 0].long() // 100 % CLASSES, CLASSES)
         return known + torch.tensor([0, 0, 0, 0, 2.0, 2.0])
 
-    learn = grow = state = load_state = None
+    teach = logits = state = load_state = None
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,8 @@ class LatestWins(Learner):
 def test_only_the_task_protocol_is_told_the_task(protocol, learnt, expected):
     scenario = Scenario("split", protocol, classes_per_task=2, class_order="sorted")
     sequence = TaskSequence(scenario, TELLING, [0])
-    assert [sequence.accuracy(LatestWins(), task, learnt)[0] for task in range(3)] == expected
+    learner = LatestWins(SimpleNamespace(needs_task_id=False), None)
+    assert [sequence.accuracy(learner, task, learnt)[0] for task in range(3)] == expected
 
 
 def test_rotation_agrees_with_scipy():

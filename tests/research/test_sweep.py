@@ -30,7 +30,7 @@ def trained(monkeypatch):
     jobs, run = [], Job.run
 
     def watched(job, *arguments):
-        jobs.append((job.description["head"], job.seeds))
+        jobs.append((job.settings[0].description["head"], job.seeds))
         return run(job, *arguments)
 
     monkeypatch.setattr(Job, "run", watched)
@@ -156,6 +156,8 @@ def test_a_folder_of_format_1_opens_whole(tmp_path):
     for name in ("summary.csv", "diagnostics.csv"):
         pairs = zip(read_summary(FIXTURE / name), read_summary(folder / name), strict=True)
         for then, now in pairs:
+            # Its matrices also give a metric that its summary had no column for.
+            now.by_seed.pop("avg_acc", None)
             np.testing.assert_equal(vars(now), vars(then))
 
 

@@ -14,8 +14,8 @@ from perdure.bench.sequence import TaskSequence
 from perdure.errors import PerdureError, unknown
 from perdure.heads import Head, HeadSpec
 from perdure.learners.gradient import GradientLearner
+from perdure.learners.neural.modules import OwnModule
 from perdure.network import Gradient, Network, dense
-from perdure.network.custom import OwnModule
 from perdure.task import Task
 
 BATCH_SIZE = 10

@@ -1,25 +1,36 @@
 """What to run: a scenario, its data, and the product of heads, methods and learning rates."""
 
 import math
-import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from perdure.bench.dataset import Dataset
-from perdure.bench.loading import NAMES
+from torch import nn
+
+from perdure.bench.dataset import Dataset, joined
+from perdure.bench.keys import as_attributes, check_keys, read_keys
+from perdure.bench.loading import load_dataset
 from perdure.bench.metrics import EVALUATIONS
 from perdure.bench.runner import Setting
 from perdure.bench.scenario import Scenario
 from perdure.errors import PerdureError, unknown
 from perdure.learners.base import LearnerSettings
+from perdure.learners.neural.modules import OwnModule
 from perdure.learners.registry import learner_settings
 from perdure.methods import Method, make_method
-from perdure.network.custom import OwnModule
+from perdure.progress import Progress, silent
 
-FLAG_SPELLINGS = {"head": "heads", "method": "methods"}
-LISTS = {"heads": (str,), "methods": (str,), "lr": (int, float)}
+LISTS = ("heads", "methods", "lr")
+LEARNER_KEYS = (
+    *("batch_size", "optimizer", "schedule", "optimizer_state", "backbone", "augment"),
+    *("hidden", "depth", "gate_source", "init", "dropout"),
+)
+"""The attributes that go to each learner as they are."""
+BLURRY_POINTS = 20
+
+Data = str | Path | Dataset
 
 
 @dataclass(frozen=True)
@@ -27,69 +38,91 @@ class Experiment(Scenario):
     """A sweep. It takes every attribute of `Scenario`, and these.
 
     Attributes:
-        data: a known name, a path, or a `Dataset`.
+        data: a known name, a path, or a `Dataset`. `domains` takes a list of them.
         encoder, image_size: the frozen image model that turns pictures into features.
         validation: test on this share of the training rows instead of on the test rows.
-        heads: names, modules of your own, or functions of (in_features, n_classes) that build them.
+        heads: names, `LearnerSettings`, modules of your own, or functions of
+            (in_features, n_classes) that build them.
         methods: names or `Method`s. The closed-form heads take none.
+        lr: the learning rates, for every method that has none of its own.
+        optimizer: `sgd`, `adam`, `adamw` or `adagrad`, with any settings, as in `sgd:momentum=0.9`.
+        schedule: `constant`, or `cosine` over each task.
+        optimizer_state: `keep` it between tasks, or `reset` it.
+        backbone: a network that is trained under the head: `convnet`, `reduced-resnet18`, or a
+            timm model.
+        augment: whether new and replayed pictures are shifted and mirrored at random.
         seeds, first_seed: how many seeds, and where they start.
-        hidden, depth, gate_source, lwn: as in `HeadSpec`. By default `+lwn` also normalises the
-            input unless it is pixels, as in the papers.
-        evaluate: `final`, `needed` or `all` cells of the accuracy matrix.
-        baseline: the head that the others are paired with. The default is the first.
+        hidden, depth, gate_source, lwn, init, dropout: as in `HeadSpec`. By default `+lwn` also
+            normalises the head's input unless it is pixels, as in the papers.
+        evaluate: `final`, `needed`, `seen` or `all` cells of the accuracy matrix. The default is
+            `seen` for `domains` and under the class mask `seen`, and otherwise `needed`.
+        baseline: the head or the method that the others are paired with. The default is the first.
     """
 
     _: KW_ONLY
-    data: str | Path | Dataset
+    data: Data | Sequence[Data]
     encoder: str | None = None
     image_size: int | None = None
     validation: float | None = None
-    heads: Sequence[str | OwnModule] = ("mlp", "hcn", "mhc:0.7+lwn")
+    heads: Sequence[str | OwnModule | LearnerSettings] = ("mlp", "hcn", "mhc:0.7+lwn")
     methods: Sequence[str | Method] = ("naive",)
     lr: Sequence[float] = (0.01,)
     batch_size: int = 10
+    optimizer: str = "sgd"
+    schedule: str = "constant"
+    optimizer_state: str = "keep"
+    backbone: str | None = None
+    augment: bool = False
     seeds: int = 10
     first_seed: int = 0
     hidden: int = 100
     depth: int = 2
     gate_source: str = "input"
     lwn: str | None = None
-    evaluate: str = "needed"
+    init: str = "glorot"
+    dropout: float = 0.0
+    evaluate: str | None = None
     baseline: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in LISTS:
-            given = getattr(self, name)
-            listed = tuple(given) if isinstance(given, list | tuple) else (given,)
-            if not listed:
+            if not (listed := as_list(getattr(self, name))):
                 raise PerdureError(f"{name} is empty. Give at least one, or leave it out.")
             object.__setattr__(self, name, listed)
+        if (count := len(as_list(self.data))) != 1 and (not count or self.scenario != "domains"):
+            raise PerdureError(f"{self.scenario} cannot take {count} data sets. See domains.")
         for name, least in (("batch_size", 1), ("seeds", 1), ("first_seed", 0)):
             if getattr(self, name) < least:
                 raise PerdureError(f"{name} must be at least {least}, not {getattr(self, name)}.")
         if not all(0 < rate < math.inf for rate in self.lr):
             raise PerdureError(f"Every learning rate must be above zero, not {list(self.lr)}.")
-        if self.evaluate not in EVALUATIONS:
+        if self.evaluate not in (*EVALUATIONS, None):
             raise unknown("evaluation", self.evaluate, EVALUATIONS)
-        for method in self.methods:
-            make_method(method)
-        names = [self._head_name(head) for head in self.heads]
+        if self.augment and self.scenario == "permuted":
+            raise PerdureError("A permuted picture cannot be shifted or mirrored. Do not augment.")
+        learners = self.learners()
         if self.baseline is not None:
-            given = self.baseline if self.baseline in names else self._head_name(self.baseline)
-            if given not in names:
-                raise unknown("baseline", self.baseline, names)
-            object.__setattr__(self, "baseline", given)
+            object.__setattr__(self, "baseline", self._as_tables_spell(self.baseline, learners))
+
+    def _as_tables_spell(self, baseline: str, learners: Sequence[LearnerSettings]) -> str:
+        described = [one.description() for one in learners]
+        methods = [one["method"] for one in described if one["method"]]
+        names = [one["head"] for one in described] + [one.partition(":")[0] for one in methods]
+        spellings = [baseline, baseline.strip().lower()]
+        for spell in (lambda: self._learner(baseline), lambda: make_method(baseline)):
+            with suppress(PerdureError):
+                spellings.append(str(spell()))
+        for spelling in spellings:
+            if spelling in names + methods:
+                return spelling
+        raise unknown("baseline", baseline, dict.fromkeys(names + methods))
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "Experiment":
         """Build one from the plain values of a TOML table, checking their names and types."""
-        kinds = {field.name: field.type for field in fields(cls)} | {"data": str | Path}
-        settings = _spelled_as_attributes(keys)
-        for name, value in settings.items():
-            if name not in kinds:
-                raise unknown("key", name, kinds)
-            _check_type(name, value, kinds[name])
+        settings = as_attributes(keys)
+        check_keys(cls, settings)
         for name in ("scenario", "data"):
             if name not in settings:
                 raise PerdureError(f"The experiment needs its {name}: give --{name} or the key.")
@@ -97,56 +130,87 @@ class Experiment(Scenario):
 
     @classmethod
     def from_toml(cls, path: str | Path, **overrides: Any) -> "Experiment":
-        """Read a file whose keys are the attributes. Its `data` is relative to the file."""
-        path = Path(path)
-        try:
-            keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise PerdureError(f"{path} is not TOML in UTF-8: {error}") from error
-        if isinstance(data := keys.get("data"), str) and data not in NAMES:
-            keys["data"] = path.parent / Path(data).expanduser()
-        return cls.from_keys(_spelled_as_attributes(keys) | overrides)
+        """Read a file whose keys are the attributes. Its data and own methods lie beside it."""
+        return cls.from_keys_of(Path(path), read_keys(Path(path)) | overrides)
+
+    @classmethod
+    def from_keys_of(cls, path: Path, keys: Mapping[str, Any]) -> "Experiment":
+        """`from_keys`, with a method such as `mine:MyMethod` taken from beside the file `path`."""
+        return cls.from_keys(keys)
 
     @property
     def seed_list(self) -> list[int]:
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
-    def _learner(self, head: Any, usual_lwn: str = "hidden", **training: Any) -> LearnerSettings:
-        shape = {"hidden": self.hidden, "depth": self.depth, "gate_source": self.gate_source}
-        return learner_settings(head, lwn=self.lwn or usual_lwn, **shape, **training)
+    def dataset(self, device: str = "cpu", progress: Progress = silent) -> Dataset:
+        """Load the data, and join several data sets into one with a domain for each."""
+        how = (self.encoder, self.image_size, device, progress)
+        sets = [d if isinstance(d, Dataset) else load_dataset(d, *how) for d in as_list(self.data)]
+        return sets[0] if len(sets) == 1 else joined(sets)
 
-    def _head_name(self, given: str | OwnModule) -> str:
-        return str(self._learner(given))
+    def evaluation(self, resolved: Scenario) -> str:
+        """`evaluate`, or its default for the scenario."""
+        wants_curve = resolved.masking == "seen" or self.scenario == "domains"
+        return self.evaluate or ("seen" if wants_curve else "needed")
+
+    def _learner(self, head: Any, usual_lwn: str = "hidden", **varied: Any) -> LearnerSettings:
+        shared = {name: getattr(self, name) for name in LEARNER_KEYS}
+        return learner_settings(head, lwn=self.lwn or usual_lwn, **shared, **varied)
+
+    def learners(self, usual_lwn: str = "hidden") -> list[LearnerSettings]:
+        """Each head under each method at each rate."""
+        return [
+            self._learner(head, usual_lwn, method=method, lr=float(rate))
+            for method in map(make_method, self.methods)
+            for head in self.heads
+            for rate in self.lr
+        ]
 
     def settings(self, dataset: Dataset) -> list[Setting]:
         """Every distinct setting, checked against the data."""
         if self.validation is not None:
             dataset = dataset.for_validation(self.validation)
-        scenario = self.resolved(dataset)
-        usual_lwn = "hidden" if dataset.image_shape else "both"
+        if self.pad:
+            dataset = dataset.padded(self.pad)
+        scenario = self._with_anytime_points(self.resolved(dataset), dataset)
+        eval_rows = scenario.eval_every and scenario.eval_every * self.batch_size
+        reads_pixels = dataset.image_shape and not self.backbone
         distinct: dict[str, Setting] = {}
-        for method in map(make_method, self.methods):
-            for head in self.heads:
-                for rate in self.lr:
-                    training = {"method": method, "lr": float(rate), "batch_size": self.batch_size}
-                    setting = Setting(dataset, scenario, self._learner(head, usual_lwn, **training))
-                    setting.check()
-                    distinct.setdefault(setting.key, setting)
+        for learner in self.learners("hidden" if reads_pixels else "both"):
+            setting = Setting(dataset, scenario, learner, eval_rows)
+            if distinct.setdefault(setting.key, setting) is setting:
+                setting.check()
         return list(distinct.values())
 
+    def _with_anytime_points(self, scenario: Scenario, dataset: Dataset) -> Scenario:
+        if scenario.has_boundaries and not scenario.eval_every:
+            return scenario
+        sizes = scenario.sizes(dataset, self.first_seed)
+        rows = sizes[0] * (scenario.first_epochs or 1) + sum(sizes[1:]) * scenario.epochs
+        batches = scenario.steps * len(sizes) if scenario.steps else rows // self.batch_size
+        if scenario.eval_every and scenario.eval_every > batches:
+            raise PerdureError(
+                f"eval_every is {scenario.eval_every:,}, but the whole stream has only "
+                f"{batches:,} batches of {self.batch_size}."
+            )
+        return replace(scenario, eval_every=scenario.eval_every or max(batches // BLURRY_POINTS, 1))
 
-def _spelled_as_attributes(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be written as their flags are: `first-examples`, `head`."""
-    return {FLAG_SPELLINGS.get(key, key.replace("-", "_")): value for key, value in keys.items()}
+    def notes(self, settings: Sequence[Setting]) -> list[str]:
+        """What a reader of the figures might otherwise take for granted."""
+        notes = [
+            f"Every seed of {type(head).__name__} starts from the same weights, so its interval is "
+            "too narrow. Give a function of (in_features, n_classes) that builds the module."
+            for head in self.heads
+            if isinstance(head, nn.Module) and self.seeds > 1
+        ]
+        notes += [
+            f"{setting.description['head']} takes no backbone, and reads the pixels themselves."
+            for setting in settings
+            if self.backbone and "backbone" not in setting.description
+        ]
+        return notes
 
 
-def _check_type(name: str, value: object, annotation: object) -> None:
-    allowed = LISTS.get(name) or get_args(annotation) or (annotation,)
-    allowed = (*allowed, int) if float in allowed else allowed
-    values = value if name in LISTS and isinstance(value, list | tuple) else [value]
-    if not all(
-        type(one) in allowed or (isinstance(one, Path) and name == "data") for one in values
-    ):
-        words = {str: "text in quotes", float: "a number", int: "a whole number"}
-        wanted = next((word for kind, word in words.items() if kind in allowed), "true or false")
-        raise PerdureError(f"{name} must be {wanted}, not {value!r}.")
+def as_list(given: Any) -> tuple[Any, ...]:
+    """A list's items, or a single value as the only one."""
+    return tuple(given) if isinstance(given, list | tuple) else (given,)

@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from perdure.bench import catalogue
-from perdure.bench.dataset import Dataset
+from perdure.bench.dataset import Dataset, as_pixels
 from perdure.bench.layouts import Part, read_folder, read_npz
 from perdure.errors import PerdureError
 from perdure.inputs.devices import resolve_device
 from perdure.inputs.encoders.base import ImageEncoder
 from perdure.inputs.encoders.loading import load_image_encoder
 from perdure.inputs.encoders.running import encode_pictures
-from perdure.inputs.labels import label_text
 from perdure.inputs.limits import MAX_FEATURES, check_classes, check_features, check_image_size
-from perdure.inputs.notices import Notices, listed
+from perdure.inputs.notices import Notices
 from perdure.inputs.pictures import UnreadablePicture, read_pixels
 from perdure.progress import Progress, silent
 
@@ -52,7 +51,7 @@ def load_dataset(
             _encoded(part, loaded, f"{name} ({split})", progress)
             for part, split in zip(parts, ("train", "test"), strict=True)
         )
-    return _assemble(name, np.asarray(train.examples), train.labels, test)
+    return _assemble(name, train, test)
 
 
 def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]:
@@ -98,15 +97,10 @@ def _require_pictures(part: Part, name: str) -> None:
 
 def _channels_last(pixels: np.ndarray, name: str) -> np.ndarray:
     """uint8, or floats in [0, 1], as [rows, height, width] or [rows, height, width, channels]."""
-    if pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.shape[3] > 4:
-        pixels = pixels.transpose(0, 2, 3, 1)
-    if pixels.ndim == 4 and pixels.shape[3] == 1:
-        pixels = pixels[..., 0]
+    pixels = as_pixels(pixels)
     low, high = pixels.min(), pixels.max()
     if pixels.dtype == np.uint8 or 0 <= low <= high <= 1:
         return pixels
-    if 0 <= low <= high <= 255 and np.array_equal(pixels, np.rint(pixels)):
-        return pixels.astype(np.uint8)
     raise PerdureError(
         f"The pixels of {name} run from {low:g} to {high:g}. Give whole numbers from 0 to 255, or "
         "fractions from 0 to 1. To use the values as they are, flatten them to [rows, features]."
@@ -168,30 +162,19 @@ def _encoded(part: Part, encoder: ImageEncoder, name: str, progress: Progress) -
     return Part(features[usable], part.labels[usable])
 
 
-def _assemble(name: str, x_train: np.ndarray, labels: np.ndarray, test: Part) -> Dataset:
-    x_test = np.asarray(test.examples)
-    if x_train.shape[1:] != x_test.shape[1:]:
-        raise PerdureError(
-            f"The examples of {name} have the shape {x_train.shape[1:]} for training, but "
-            f"{x_test.shape[1:]} for testing."
-        )
+def _assemble(name: str, train: Part, test: Part) -> Dataset:
+    x_train, x_test = (_as_stored(np.asarray(part.examples)) for part in (train, test))
     check_features(x_train[0].size, name)
-    classes, y_train = np.unique(labels, return_inverse=True)
-    check_classes(len(classes), name)
-    numbers = {label_text(label): number for number, label in enumerate(classes)}
-    tested, rows = np.unique(test.labels, return_inverse=True)
-    untrained = [text for text in map(label_text, tested) if text not in numbers]
-    if untrained:
-        raise PerdureError(f"{name} has test classes with no training rows: {listed(untrained)}.")
-    y_test = np.array([numbers[label_text(label)] for label in tested], np.int64)[rows]
-    image_shape = x_train.shape[1:] if x_train.ndim > 2 else None
-    return Dataset(
-        name, _flat(x_train), y_train.astype(np.int64), _flat(x_test), y_test, image_shape
-    )
+    dataset = Dataset(name, x_train, _wide(train.labels), x_test, _wide(test.labels))
+    check_classes(dataset.n_classes, name)
+    return dataset
 
 
-def _flat(examples: np.ndarray) -> np.ndarray:
-    rows = examples.astype(np.float32, order="C").reshape(len(examples), -1)
-    if examples.ndim > 2 and examples.dtype == np.uint8:
-        rows /= 255
-    return rows
+def _as_stored(examples: np.ndarray) -> np.ndarray:
+    is_bytes = examples.ndim > 2 and examples.dtype == np.uint8
+    return examples if is_bytes else examples.astype(np.float32, copy=False)
+
+
+def _wide(labels: np.ndarray) -> np.ndarray:
+    """One type for whole numbers, so that a file's choice of it does not change the fingerprint."""
+    return labels.astype(np.int64) if labels.dtype.kind == "i" else labels

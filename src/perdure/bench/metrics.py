@@ -12,7 +12,7 @@ import scipy.special
 
 from perdure.errors import unknown
 
-EVALUATIONS = ("final", "needed", "all")
+EVALUATIONS = ("final", "needed", "seen", "all")
 """Which cells to evaluate. Each choice includes the ones before it."""
 
 
@@ -20,7 +20,8 @@ def cells(evaluation: str, tasks: int) -> np.ndarray:
     """The cells to evaluate, bool [tasks + 1, tasks].
 
     `final` is the last row, for ACC and FA1. `needed` adds each task just after it is learnt, for
-    BWT, and task 1 throughout, for its plot. Forward transfer and forgetting need `all`.
+    BWT, and task 1 throughout, for its plot. `seen` has every task learnt so far after each task,
+    for forgetting and average incremental accuracy. Forward transfer needs `all`.
     """
     if evaluation not in EVALUATIONS:
         raise unknown("evaluation", evaluation, EVALUATIONS)
@@ -29,6 +30,8 @@ def cells(evaluation: str, tasks: int) -> np.ndarray:
     if evaluation == "needed":
         wanted[1:] |= np.eye(tasks, dtype=bool)
         wanted[1:, 0] = True
+    if evaluation == "seen":
+        wanted[1:] = np.tri(tasks, dtype=bool)
     return wanted
 
 
@@ -66,9 +69,22 @@ def forgetting(matrix: np.ndarray) -> np.ndarray:
     return _mean(best - matrix[..., -1, :-1])
 
 
+def seen_accuracy(matrix: np.ndarray) -> np.ndarray:
+    """After each task, the mean accuracy on all tasks so far, [..., tasks]."""
+    was_learnt = np.tri(matrix.shape[-1], dtype=bool)
+    return np.asarray(np.mean(matrix[..., 1:, :], -1, where=was_learnt))
+
+
+def avg_acc(matrix: np.ndarray) -> np.ndarray:
+    """Average incremental accuracy: the mean of `seen_accuracy` over the tasks."""
+    return _mean(seen_accuracy(matrix))
+
+
 METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    metric.__name__: metric for metric in (acc, fa1, bwt, fwt, forgetting)
+    metric.__name__: metric for metric in (acc, fa1, bwt, fwt, forgetting, avg_acc)
 }
+"""The metrics of an accuracy matrix, by name."""
+METRIC_NAMES = (*METRICS, "anytime_acc")
 
 
 @dataclass(frozen=True)

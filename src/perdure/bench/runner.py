@@ -1,44 +1,51 @@
-"""One setting, trained and tested for one stack of seeds."""
+"""Settings, and the jobs that train a stack of their seeds."""
 
-import hashlib
-import inspect
 import platform
+import re
+import secrets
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from perdure.bench.checkpoint import Checkpoint
 from perdure.bench.dataset import Dataset
-from perdure.bench.metrics import cells
-from perdure.bench.results import Run, key_of
+from perdure.bench.fingerprint import NoFingerprint, fingerprint
+from perdure.bench.results import Result, Run, key_of
 from perdure.bench.scenario import Scenario
 from perdure.bench.sequence import TaskSequence
+from perdure.bench.training import Callback, Event, Training
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.devices import resolve_device
 from perdure.learners.base import Learner, LearnerSettings, Problem
-from perdure.network.custom import OwnModule, build_module
 
 ALGORITHM_VERSION = 1
 """Part of every result's key. Raise it with any change that moves results beyond rounding."""
+_REAL = r"(?!0\.0$)\d+[.e][\d+e-]+"
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
     """All that decides a result, but for the seed.
 
-    `scenario` is resolved.
+    Attributes:
+        scenario: a resolved one.
+        eval_rows: the training rows between two points of the anytime curve, if there is one.
     """
 
     dataset: Dataset
     scenario: Scenario
     learner_settings: LearnerSettings
+    eval_rows: int | None = None
 
     @property
     def task_id(self) -> bool:
@@ -47,28 +54,35 @@ class Setting:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """The setting as plain data, as results store it."""
-        data = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
-        described = data | asdict(self.scenario) | {"task_id": self.task_id}
-        described |= self.learner_settings.description()
-        if own := self.learner_settings.own_code():
-            described["code"] = [self._hash_of(part) for part in own]
-        return described
+        """The setting as plain data, as results store it. A worker is sent it, and derives none."""
+        described = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
+        described |= self.scenario.description() | {"task_id": self.task_id}
+        added = {"eval_rows": self.eval_rows, "code": self._code_fingerprint()}
+        return (
+            described | self.learner_settings.description() | {k: v for k, v in added.items() if v}
+        )
 
-    def _hash_of(self, code: Any) -> str:
-        if isinstance(code, type) and not issubclass(code, torch.nn.Module):
-            return _hash_of_code(*code.__mro__[:-1])
-        return self._own_module_hash(code)
-
-    def _own_module_hash(self, source: OwnModule) -> str:
-        outputs = TaskSequence(self.scenario, self.dataset, [0]).n_outputs
-        module = build_module(source, self.dataset.n_features, outputs, seed=0)
-        plain = [(k, v) for k, v in vars(module).items() if isinstance(v, int | float | str)]
-        digest = hashlib.sha256(f"{module!r}{plain}{_hash_of_code(type(module))}".encode())
-        for tensor in module.state_dict().values():
-            digest.update(tensor.numpy().tobytes())
-        digest.update(bytes(parameter.requires_grad for parameter in module.parameters()))
-        return digest.hexdigest()[:16]
+    def _code_fingerprint(self) -> str | None:
+        settings = self.learner_settings
+        if not (own := settings.own_code()):
+            return None
+        # Objects among the settings, such as a function that a method is given, count as code.
+        values = (getattr(settings, one.name) for one in fields(settings))
+        own = [*own, *(value for value in values if not isinstance(value, int | float | str))]
+        if any(
+            not isinstance(one, type) or issubclass(one, nn.Module) for one in settings.own_code()
+        ):
+            own.append(self._untaught().state())  # A module's weights may come from a file.
+        try:
+            return fingerprint(own)
+        except NoFingerprint as reason:
+            warnings.warn(
+                f"{label_of(settings.description())} is trained again each time. An "
+                f"edit to its code could go unnoticed, since {reason}.",
+                PerdureWarning,
+                stacklevel=1,
+            )
+            return f"unknown-{secrets.token_hex(8)}"
 
     @cached_property
     def key(self) -> str:
@@ -77,98 +91,146 @@ class Setting:
 
     def check(self) -> None:
         """Raise now what training would raise at its start."""
-        needs_task_id = self.learner_settings.needs_task_id
-        if needs_task_id and self.scenario.protocol == "class":
+        settings = self.learner_settings
+        described = settings.description()
+        name = described["method"] or described["head"]
+        if settings.needs_boundaries and not self.scenario.has_boundaries:
             raise PerdureError(
-                f"{self.description['method']} needs the task's id to predict, and the class "
-                "protocol withholds it. Choose the protocol task or domain, or another method."
+                f"{name} must be told where each task ends, and blurry has no boundaries. Choose "
+                "the scenario split, or an online method such as der, er-ace or mir."
             )
-        if needs_task_id:
-            learner = self.learner(TaskSequence(self.scenario, self.dataset, [0]), [0], "cpu")
+        if settings.needs_task_id and self.scenario.protocol == "class":
+            raise PerdureError(
+                f"{name} needs the task's id to predict, and the class protocol withholds it. "
+                "Choose the protocol task or domain, or another method."
+            )
+        learner = self._untaught()
+        if settings.needs_task_id or "backbone" in described:
             learner.scores(torch.zeros(1, self.dataset.n_features), task=0)
 
-    def stacks(self, seeds: Sequence[int]) -> list[tuple[int, ...]]:
-        """The seeds in groups that are trained together."""
-        size = self.learner_settings.seeds_per_stack(Problem(self.dataset.n_features))
-        alike: dict[object, list[int]] = {}
-        for seed in seeds:
-            alike.setdefault(self.scenario.sizes(self.dataset, seed), []).append(seed)
-        return [
-            tuple(group[start : start + size])
-            for group in alike.values()
-            for start in range(0, len(group), size)
-        ]
+    def _untaught(self) -> Learner:
+        return self.learner(TaskSequence(self.scenario, self.dataset, [0]), [0], "cpu")
 
-    def learner(self, sequence: TaskSequence, seeds: Sequence[int], device: str) -> Learner:
-        shape = (self.dataset.n_features, sequence.n_outputs)
-        return self.learner_settings.learner(Problem(*shape, tuple(seeds), device, self.task_id))
+    def problem(
+        self, seeds: Sequence[int] = (0,), outputs: int = 0, device: str = "cpu"
+    ) -> Problem:
+        shape = (self.dataset.n_features, outputs)
+        pictures = self.dataset.image_shape
+        return Problem(*shape, tuple(seeds), device, self.task_id, image_shape=pictures)
+
+    def learner(
+        self,
+        sequence: TaskSequence,
+        seeds: Sequence[int],
+        device: str,
+        each: Sequence["Setting"] = (),
+    ) -> Learner:
+        """An untaught learner. `each` gives every seed its own setting, from those that stack."""
+        problem = self.problem(seeds, sequence.n_outputs, device)
+        settings = [one.learner_settings for one in each or [self] * len(seeds)]
+        return self.learner_settings.stacked_learner(problem, settings)
 
 
-def _hash_of_code(*classes: type) -> str:
-    """So that editing a class of one's own counts as changing the setting."""
-    digest = hashlib.sha256()
-    for kind in classes:
-        digest.update(kind.__qualname__.encode())
-        for _, function in sorted(vars(kind).items()):
-            if inspect.isfunction(function):
-                code = function.__code__
-                constants = [c for c in code.co_consts if isinstance(c, int | float | str)]
-                digest.update(code.co_code + repr((constants, code.co_names)).encode())
-                with suppress(OSError):  # Code typed at a prompt has no source.
-                    digest.update(inspect.getsource(function).encode())
-    return digest.hexdigest()[:16]
+def label_of(settings: dict[str, Any]) -> str:
+    """A short name for a description, such as `mlp, er:memory=20, lr 0.1`."""
+    rate = settings["lr"] and f"lr {settings['lr']:g}"
+    return ", ".join(filter(None, (settings["head"], settings["method"], rate)))
+
+
+def divergence_of(result: Result) -> str:
+    """A sentence on a result's diverged seeds, which names the settings that can cause that."""
+    own = result.settings.get("method_settings", {})
+    # Of a method's settings, the real numbers scale its step. Whole ones only count rows.
+    weights = [f"{name} ({text})" for name, text in own.items() if re.fullmatch(_REAL, text)]
+    return (
+        f"{label_of(result.settings)} diverged for {result.diverged} of {len(result.seeds)} seeds, "
+        f"which are left out of the figures. A lower {' or '.join([*weights, 'lr'])} may help."
+    )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One setting's part of a job, with what the job was asked to keep for each of its seeds."""
+
+    run: Run
+    modules: list[nn.Module] = field(default_factory=list)
+    predictions: list[dict[str, np.ndarray]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A piece of work that can be sent to another process.
+    """A stack of seeds, each with its setting. It can be sent to another process.
 
-    It carries the setting's key and description, since a worker may not see the source of a
-    user's classes and would derive others.
+    Attributes:
+        keep: any of `modules` and `predictions`.
+        checkpoints: the folder in which it can save its progress.
     """
 
-    setting: Setting
-    key: str
-    description: dict[str, Any]
+    settings: tuple[Setting, ...]
     seeds: tuple[int, ...]
     evaluation: str
     device: str = "cpu"
+    keep: frozenset[str] = frozenset()
+    checkpoints: Path | None = None
+    callback: Callback | None = None
 
-    def run(self, on_progress: Callable[[float], None] = lambda share: None) -> Run:
+    @property
+    def checkpoint(self) -> Path | None:
+        name = key_of([[one.key for one in self.settings], self.seeds, self.evaluation])
+        return self.checkpoints and self.checkpoints / f"{name}.safetensors"
+
+    def run(self, on_progress: Callable[[float], None] = lambda share: None) -> list[Outcome]:
         started = time.process_time()
         device = resolve_device(self.device)  # Here, since `auto` depends on the worker.
-        with one_thread(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", PerdureWarning)
-            accuracy, state_bytes = self._measure(device, on_progress)
-        provenance = {
-            "perdure": version("perdure"),
-            "torch": str(torch.__version__),
-            "python": platform.python_version(),
-            "machine": platform.machine(),
-            "device": device,
-            "cpu_seconds": round(time.process_time() - started, 2),
-        }
-        said = sorted({str(warning.message) for warning in caught})
-        about = (self.key, self.description, list(self.seeds), self.evaluation)
-        return Run(*about, accuracy, state_bytes, said, provenance)
+        first = self.settings[0]
+        with one_thread():
+            sequence = TaskSequence(first.scenario, first.dataset, self.seeds, device)
+            learner = first.learner(sequence, self.seeds, device, self.settings)
+            report = self._report if self.callback else None
+            training = Training(learner, sequence, self.evaluation, first.eval_rows, report)
+            figures = training.run(Checkpoint(self.checkpoint), on_progress)
+            predictions = sequence.predictions(learner) if "predictions" in self.keep else []
+        seconds_each = (time.process_time() - started) / len(self.seeds)
+        outcomes = []
+        for setting in dict.fromkeys(self.settings):
+            own = [n for n, one in enumerate(self.settings) if one is setting]
+            seeds = [self.seeds[n] for n in own]
+            run = Run(
+                setting.key,
+                setting.description,
+                seeds,
+                self.evaluation,
+                _plain(figures.accuracy[own]),
+                learner.state_bytes() // len(self.seeds),
+                figures.warnings,
+                _provenance(device, seconds_each * len(own)),
+                _plain(figures.anytime[own]),
+                [sequence.class_order(seed) for seed in seeds],
+            )
+            modules = [learner.trained_module(n) for n in own if "modules" in self.keep]
+            outcomes.append(Outcome(run, modules, [predictions[n] for n in own if predictions]))
+        return outcomes
 
-    def _measure(self, device: str, on_progress: Callable[[float], None]) -> tuple[np.ndarray, int]:
-        setting = self.setting
-        sequence = TaskSequence(setting.scenario, setting.dataset, self.seeds, device)
-        learner = setting.learner(sequence, self.seeds, device)
-        tasks, at_once = sequence.n_tasks, setting.learner_settings.sees_all_tasks
-        wanted = cells("final" if at_once else self.evaluation, tasks)
-        accuracy = np.full((len(self.seeds), tasks + 1, tasks), np.nan)
-        for learnt in range(tasks + 1):
-            if at_once and learnt == tasks:
-                learner.learn(sequence.all_tasks_as_one())
-            elif learnt and not at_once:
-                learner.learn(sequence.task(learnt - 1))
-            for task in np.flatnonzero(wanted[learnt]).tolist():
-                accuracy[:, learnt, task] = sequence.accuracy(learner, task, learnt)
-            on_progress(learnt / (tasks + 1))
-        accuracy[np.isnan(accuracy[:, wanted]).any(1)] = np.nan  # A diverged seed has no figures.
-        return accuracy, learner.state_bytes() // len(self.seeds)
+    def _report(self, name: str, by_seed: Sequence[float], rows: int, task: int | None) -> None:
+        for setting, seed, value in zip(self.settings, self.seeds, by_seed, strict=True):
+            if self.callback:
+                about = (label_of(setting.description), setting.description, seed, task)
+                self.callback(Event(name, value, rows, *about))
+
+
+def _plain(figures: np.ndarray) -> Any:
+    return np.where(np.isnan(figures), np.array(None), figures).tolist()
+
+
+def _provenance(device: str, cpu_seconds: float) -> dict[str, Any]:
+    return {
+        "perdure": version("perdure"),
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "machine": platform.machine(),
+        "device": device,
+        "cpu_seconds": round(cpu_seconds, 2),
+    }
 
 
 @contextmanager

@@ -1,20 +1,27 @@
 """How a data set is cut into a sequence of tasks."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from perdure.bench.dataset import Dataset
 from perdure.errors import PerdureError, unknown
+from perdure.inputs.labels import label_text
 from perdure.streams import stream
 
 CHOICES = {
-    "scenario": ("permuted", "rotated", "split"),
+    "scenario": ("permuted", "rotated", "split", "blurry", "domains"),
     "protocol": ("task", "domain", "class"),
     "pixels": ("standard", "unit"),
-    "class_order": ("shuffled", "sorted"),
 }
 COUNTS = ("tasks", "examples", "first_examples", "classes_per_task", "epochs", "first_epochs")
+CLASS_ORDERS = ("shuffled", "sorted")
+ONLY_IF_SET = ("blur", "steps", "pad", "eval_every")
+"""What a description leaves out at its default, so that results without it keep their keys."""
+USUAL_BLUR = 0.25
+MOST_PADDING = 32
 PAPERS_TASKS = 20
 PAPERS_EXAMPLES = 1000
 
@@ -34,18 +41,27 @@ class Scenario:
 
     Attributes:
         scenario: `permuted` shuffles the features and `rotated` turns the pictures, in a new way
-            for each task after the first. `split` gives each task its own classes.
+            for each task after the first. `split` gives each task its own classes. `blurry` is
+            `split` as one stream, in which the tasks fade into each other. `domains` makes a
+            task of each of several data sets.
         protocol: under `task` each task has its own outputs, and its id selects them at test.
             Under `domain` all tasks share the same outputs. Under `class` each task has its own,
-            and all compete at test. The default is `task` for `split`, and otherwise `domain`.
-        tasks: how many. The default is 20, or for `split` as many as the classes fill.
-        examples: training rows per task. The default is 1,000, or for `split` all there are.
+            and all compete at test. The default is `task` for `split`, `class` for `blurry`, and
+            otherwise `domain`.
+        tasks: how many. The default is 20 for `permuted` and `rotated`, or else all there are.
+        examples: training rows per task. The default is 1,000 for those two, or else all.
         first_examples, first_epochs: the same as `examples` and `epochs`, for task 1 alone.
-        classes_per_task: for `split`. The default makes five tasks.
+        classes_per_task: for `split` and `blurry`. The default makes five tasks.
         noise: the share of feature positions that is shuffled anew for each training batch.
-        masking: whether only a task's own outputs compete while it is trained.
+        masking: the class mask in training. With True only a task's own outputs compete, with
+            `seen` those of all tasks so far, and with False all. The default is `seen` under the
+            class protocol, False for `blurry`, and otherwise True.
         pixels: `standard` scales pixels to mean 0 and deviation 1; `unit` leaves them in [0, 1].
-        class_order: `shuffled` by seed, or `sorted`, for `split`.
+        class_order: `shuffled` by seed, `sorted`, or the labels to use, in their order.
+        blur: for `blurry`, the share of a task's rows that arrive outside its own stretch.
+        steps: training steps per task, in place of epochs.
+        pad: black pixels added on each side of a picture, before it is scaled.
+        eval_every: test on all that has been seen after every so many batches.
     """
 
     scenario: str
@@ -57,30 +73,84 @@ class Scenario:
     epochs: int = 1
     first_epochs: int | None = None
     noise: float = 0.0
-    masking: bool = True
+    masking: bool | str | None = None
     pixels: str = "standard"
-    class_order: str = "shuffled"
+    class_order: str | Sequence[int | str] = "shuffled"
+    blur: float | None = None
+    steps: int | None = None
+    pad: int = 0
+    eval_every: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (*choices, None):
                 raise unknown(name, getattr(self, name), choices)
-        for name in COUNTS:
+        for name in (*COUNTS, "steps", "eval_every"):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise PerdureError(f"{name} must be at least 1, not {count}.")
-        if not 0 <= self.noise <= 1:
-            raise PerdureError(f"noise is a share from 0 to 1, such as 0.1, not {self.noise}.")
-        if self.classes_per_task and self.scenario != "split":
-            raise PerdureError(f"classes_per_task belongs to split, not to {self.scenario}.")
+        for name, share in (("noise", self.noise), ("blur", self.blur or 0)):
+            if not 0 <= share <= 1:
+                raise PerdureError(f"{name} is a share from 0 to 1, such as 0.1, not {share}.")
+        if not 0 <= self.pad <= MOST_PADDING:
+            raise PerdureError(f"pad must be from 0 to {MOST_PADDING} pixels, not {self.pad}.")
+        if self.masking not in (None, True, False, "seen"):
+            raise unknown("masking", self.masking, ("true", "false", "seen"))
+        if self.steps and (self.epochs > 1 or self.first_epochs not in (None, 1)):
+            raise PerdureError("Give either steps or epochs, not both.")
+        object.__setattr__(self, "class_order", _read_class_order(self.class_order))
+        for name, is_given in (
+            ("classes_per_task", self.classes_per_task),
+            ("A class order", not isinstance(self.class_order, str)),
+        ):
+            if is_given and not self.splits_classes:
+                raise PerdureError(f"{name} belongs to split and blurry, not to {self.scenario}.")
+        if not self.has_boundaries:
+            self._check_single_pass()
+        elif self.blur is not None:
+            raise PerdureError(f"blur belongs to blurry, not to {self.scenario}.")
+
+    def _check_single_pass(self) -> None:
+        for name, needs_tasks in (
+            (f"the protocol {self.protocol}", self.protocol not in (None, "class")),
+            ("masking", self.masking),
+            ("epochs", max(self.epochs, self.first_epochs or 1) > 1),
+            ("steps", self.steps),
+        ):
+            if needs_tasks:
+                raise PerdureError(f"blurry is one pass with no tasks, so it cannot take {name}.")
+
+    @property
+    def splits_classes(self) -> bool:
+        return self.scenario in ("split", "blurry")
+
+    @property
+    def has_boundaries(self) -> bool:
+        """Whether the learner is told where one task ends and the next begins."""
+        return self.scenario != "blurry"
+
+    def description(self) -> dict[str, Any]:
+        """The resolved scenario as plain data, as results store it."""
+        described = {k: v for k, v in asdict(self).items() if k not in ONLY_IF_SET}
+        if not isinstance(self.class_order, str):
+            described["class_order"] = list(self.class_order)
+        unset = Scenario(self.scenario)
+        return described | {k: v for k in ONLY_IF_SET if (v := vars(self)[k]) != vars(unset)[k]}
 
     def resolved(self, dataset: Dataset) -> "Scenario":
         """The scenario alone, checked against the data, with every default filled in."""
         plain = Scenario(**{field.name: getattr(self, field.name) for field in fields(Scenario)})
-        plain = plain._as_split(dataset) if self.scenario == "split" else plain._as_views(dataset)
+        if self.splits_classes:
+            plain = plain._as_split(dataset)
+        elif self.scenario == "domains":
+            plain = plain._as_domains(dataset)
+        else:
+            plain = plain._as_views(dataset)
+        usual_masking = "seen" if plain.protocol == "class" else True
         return replace(
             plain,
             first_examples=self.first_examples or plain.examples,
             first_epochs=self.first_epochs or self.epochs,
+            masking=usual_masking if plain.masking is None else plain.masking,
         )
 
     def _as_views(self, dataset: Dataset) -> "Scenario":
@@ -98,28 +168,49 @@ class Scenario:
             examples=self.examples or min(PAPERS_EXAMPLES, rows),
         )
 
+    def _as_domains(self, dataset: Dataset) -> "Scenario":
+        if len(dataset.domains) < (needed := self.tasks or 2):
+            raise PerdureError(f"domains needs a data set for each task, and at least {needed}.")
+        tasks = self.tasks or len(dataset.domains)
+        return replace(self, protocol=self.protocol or "domain", tasks=tasks)
+
     def _as_split(self, dataset: Dataset) -> "Scenario":
-        classes = dataset.n_classes
+        classes = len(self.ordered_classes(dataset, 0))
         each = self.classes_per_task or max(2, classes // (self.tasks or 5))
         most = -(-classes // each)
         if each > classes or (self.tasks or 0) > most:
             raise PerdureError(
-                f"{dataset.name} has {classes} classes, too few for {self.tasks or 1} task(s) of "
-                f"{each}. Lower tasks or classes_per_task."
+                f"{dataset.name} gives {classes} classes, too few for {self.tasks or 1} × {each}. "
+                "Lower tasks or classes_per_task."
             )
-        protocol = self.protocol or "task"
-        return replace(self, protocol=protocol, tasks=self.tasks or most, classes_per_task=each)
+        split = replace(self, tasks=self.tasks or most, classes_per_task=each)
+        if self.has_boundaries:
+            return replace(split, protocol=self.protocol or "task")
+        blur = USUAL_BLUR if self.blur is None else float(self.blur)
+        return replace(split, protocol="class", masking=False, blur=blur)
+
+    def ordered_classes(self, dataset: Dataset, seed: int) -> np.ndarray:
+        """The places in `dataset.classes`, in the order in which a seed meets them."""
+        if not isinstance(self.class_order, str):
+            labels = [str(label) for label in dataset.classes]
+            if absent := [label for label in self.class_order if label not in labels]:
+                raise unknown("class", absent[0], labels)
+            return np.array([labels.index(str(label)) for label in self.class_order])
+        classes = np.arange(dataset.n_classes)
+        is_shuffled = self.splits_classes and self.class_order == "shuffled"
+        return stream(seed, "classes").permutation(classes) if is_shuffled else classes
 
     def rows(self, dataset: Dataset, seed: int, task: int) -> TaskRows:
         """Which classes and rows make up a task. The scenario must be resolved."""
-        classes = np.arange(dataset.n_classes)
-        train, test = np.arange(len(dataset.y_train)), np.arange(len(dataset.y_test))
+        classes = self.ordered_classes(dataset, seed)
         if each := self.classes_per_task:
-            if self.class_order == "shuffled":
-                classes = stream(seed, "classes").permutation(classes)
             classes = classes[task * each : (task + 1) * each]
-            train = np.flatnonzero(np.isin(dataset.y_train, classes))
-            test = np.flatnonzero(np.isin(dataset.y_test, classes))
+            is_in = np.isin(np.arange(dataset.n_classes), classes)
+            train, test = (np.flatnonzero(is_in[y]) for y in (dataset.y_train, dataset.y_test))
+        elif self.scenario == "domains":
+            train, test = dataset.span("train", task), dataset.span("test", task)
+        else:
+            train, test = np.arange(len(dataset.y_train)), np.arange(len(dataset.y_test))
         if not len(test):
             raise PerdureError(f"{dataset.name} has no test rows for task {task + 1}'s classes.")
         examples = self.examples if task else self.first_examples
@@ -127,9 +218,32 @@ class Scenario:
             train = stream(seed, "examples", task).choice(train, examples, replace=False)
         return TaskRows(classes, train, test)
 
-    def sizes(self, dataset: Dataset, seed: int) -> tuple[tuple[int, int], ...]:
-        """Seeds can share a stack only if this is the same for them."""
-        if self.scenario != "split":
-            return ()
-        tasks = (self.rows(dataset, seed, task) for task in range(self.tasks or 0))
-        return tuple((len(rows.train), len(rows.test)) for rows in tasks)
+    def sizes(self, dataset: Dataset, seed: int) -> tuple[int, ...]:
+        """Each task's number of training rows."""
+        return tuple(len(self.rows(dataset, seed, task).train) for task in range(self.tasks or 0))
+
+    def arrival_order(self, tasks: np.ndarray, seed: int) -> np.ndarray:
+        """The order in which a blurry stream shows rows that belong to `tasks` [rows].
+
+        Task t's rows are spread evenly over the times t to t + 1, and each is then moved by up to
+        ± `reach`. That makes a linear fade, and moves the share `blur` out of the task's stretch.
+        """
+        random, blur, end = stream(seed, "blur"), self.blur or 0.0, self.tasks or 1
+        if blur == 1:
+            return random.permutation(len(tasks))
+        reach = 2 * blur if blur <= 0.5 else 1 / (2 * (1 - blur))
+        times = tasks + random.random(len(tasks)) + random.uniform(-reach, reach, len(tasks))
+        return np.argsort(-abs(times % (2 * end) - end))  # Reflected at the stream's two ends.
+
+
+def _read_class_order(given: str | Sequence[int | str]) -> str | tuple[str, ...]:
+    if isinstance(given, str):
+        if given in CLASS_ORDERS:
+            return given
+        if "," not in given:
+            raise unknown("class_order", given, (*CLASS_ORDERS, "labels such as 3,1,4,0"))
+        given = given.split(",")
+    labels = tuple(label_text(label, "A place in the class order") for label in given)
+    if not labels or len(set(labels)) < len(labels):
+        raise PerdureError(f"A class order names each of its classes once, unlike {list(labels)}.")
+    return labels

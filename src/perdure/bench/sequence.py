@@ -1,6 +1,7 @@
 """A scenario's tasks and tests as tensors, for a stack of seeds."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,13 +9,42 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from perdure.bench.dataset import Dataset
+from perdure.bench.dataset import PARTS, Dataset
 from perdure.bench.scenario import Scenario
 from perdure.learners.base import Learner
 from perdure.streams import stream
 from perdure.task import Task
 
 TEST_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Each seed's rows, padded to the longest by repeating them.
+
+    Attributes:
+        numbers, outputs, tasks: each row's place in the data, its output and its task, [seeds, n].
+        sizes: each seed's own number of rows.
+    """
+
+    numbers: Tensor
+    outputs: Tensor
+    tasks: Tensor
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, by_seed: Sequence[np.ndarray], device: str) -> "_Rows":
+        """From each seed's numbers, outputs and tasks as one array [3, rows]."""
+        sizes = tuple(one.shape[1] for one in by_seed)
+        padded = [one.take(np.arange(max(sizes)), 1, mode="wrap") for one in by_seed]
+        numbers, outputs, tasks = torch.as_tensor(np.stack(padded, 1), device=device)
+        return cls(numbers, outputs, tasks, sizes)
+
+    @cached_property
+    def is_own(self) -> Tensor:
+        """False for the padding, [seeds, n]."""
+        places = torch.arange(max(self.sizes), device=self.numbers.device)
+        return places < places.new_tensor(self.sizes).unsqueeze(1)
 
 
 class TaskSequence:
@@ -32,14 +62,14 @@ class TaskSequence:
         self._dataset, self._seeds, self._device = dataset, seeds, device
         self._each = scenario.classes_per_task or dataset.n_classes
         self.n_outputs = self._each * (1 if scenario.protocol == "domain" else self.n_tasks)
-        if scenario.scenario == "split":
-            self.n_outputs = min(self.n_outputs, dataset.n_classes)
-        self._x_train = torch.as_tensor(dataset.x_train, device=device)
-        self._x_test = torch.as_tensor(dataset.x_test, device=device)
+        if scenario.splits_classes:
+            self.n_outputs = min(self.n_outputs, len(scenario.ordered_classes(dataset, 0)))
+        self._x = {part: torch.as_tensor(dataset.stored(part), device=device) for part in PARTS}
+        self._tests: dict[int, _Rows] = {}
 
         # [tasks, seeds, features] orders of the features, or [tasks, seeds] angles in radians.
         self.views = torch.zeros(self.n_tasks, len(seeds), device=device)
-        if scenario.scenario != "split":
+        if scenario.scenario in ("permuted", "rotated"):
             views = [[self._view(seed, task) for seed in seeds] for task in range(self.n_tasks)]
             self.views = torch.as_tensor(np.array(views), device=device)
 
@@ -53,98 +83,189 @@ class TaskSequence:
         start = 0 if self.scenario.protocol == "domain" else task * self._each
         return slice(start, start + self._each)
 
-    def _labelled_rows(self, task: int, part: str) -> tuple[Tensor, Tensor]:
-        """Row numbers and their outputs, each [seeds, rows], for the part `train` or `test`."""
-        rows, outputs = [], []
-        for seed in self._seeds:
-            plan = self.scenario.rows(self._dataset, seed, task)
-            output_of = np.zeros(self._dataset.n_classes, np.int64)
-            output_of[plan.classes] = np.arange(len(plan.classes)) + self._outputs(task).start
-            rows.append(getattr(plan, part))
-            outputs.append(output_of[getattr(self._dataset, f"y_{part}")[rows[-1]]])
-        both = torch.as_tensor(np.array([rows, outputs]), device=self._device)
-        return both[0], both[1]
+    def _labelled(self, seed: int, task: int, part: str) -> np.ndarray:
+        """Row numbers, outputs and the task, [3, rows], for the part `train` or `test`."""
+        plan = self.scenario.rows(self._dataset, seed, task)
+        output_of = np.zeros(self._dataset.n_classes, np.int64)
+        output_of[plan.classes] = np.arange(len(plan.classes)) + self._outputs(task).start
+        rows = getattr(plan, part)
+        y = getattr(self._dataset, f"y_{part}")[rows]
+        return np.stack([rows, output_of[y], np.full_like(rows, task)])
+
+    def _rows(self, tasks: Sequence[int], part: str) -> _Rows:
+        by_seed = [np.hstack([self._labelled(s, t, part) for t in tasks]) for s in self._seeds]
+        return _Rows.of(by_seed, self._device)
+
+    def _selected(self, part: str, rows: Tensor) -> Tensor:
+        """A copy of `rows` [seeds, n] as they are stored, [seeds, n, features]."""
+        return self._x[part].index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
     def _scaled(self, x: Tensor) -> Tensor:
-        """Scale a copy of some rows in place."""
+        """Scale a copy of some rows, in place if they are floats already."""
+        x = _as_floats(x)
         if self._dataset.image_shape is None or self.scenario.pixels == "unit":
             return x
         mean, deviation = self._dataset.pixel_statistics
         return x.sub_(mean).div_(deviation)
 
-    def _shown(self, source: Tensor, rows: Tensor, views: Tensor) -> Tensor:
+    def _shown(self, part: str, rows: Tensor, views: Tensor) -> Tensor:
         """Features [seeds, n, features] for `rows` [seeds, n], under `views` [seeds, 1 or n]."""
-        x = source.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        x = self._selected(part, rows)
         if self.scenario.scenario == "permuted":
             x = x.gather(2, views.expand_as(x))
         if self.scenario.scenario == "rotated" and self._dataset.image_shape:
-            x = _rotated(x, views, self._dataset.image_shape)
+            x = _rotated(_as_floats(x), views, self._dataset.image_shape)
         return self._scaled(x)
 
-    def _competing(self, task: int) -> Tensor | None:
+    # Training
+
+    def _class_mask(self, task: int) -> Tensor | None:
         if self.scenario.protocol == "domain" or not self.scenario.masking:
             return None
-        competing = torch.zeros(self.n_outputs, dtype=torch.bool, device=self._device)
-        competing[self._outputs(task)] = True
-        return competing
+        own = self._outputs(task)
+        mask = torch.zeros(self.n_outputs, dtype=torch.bool, device=self._device)
+        mask[0 if self.scenario.masking == "seen" else own.start : own.stop] = True
+        return mask
 
-    def _epochs(self, task: int) -> int:
+    def epochs(self, task: int) -> int:
         return self.scenario.epochs if task else self.scenario.first_epochs or 1
+
+    def _task_of(self, rows: _Rows, views: Tensor | None = None) -> Task:
+        """`views` [seeds, 1] holds for all rows. Without it each row has its own task's."""
+        seeds = torch.arange(len(self._seeds), device=self._device).unsqueeze(1)
+
+        def inputs(positions: Tensor) -> Tensor:
+            own = self.views[rows.tasks.gather(1, positions), seeds] if views is None else views
+            return self._shown("train", rows.numbers.gather(1, positions), own)
+
+        sizes = rows.sizes if len(set(rows.sizes)) > 1 else None
+        return Task(rows.outputs, inputs, noise=self.scenario.noise, sizes=sizes)
 
     def task(self, task: int) -> Task:
         """The training task with this id, which counts from 0."""
-        rows, y = self._labelled_rows(task, "train")
-        views = self.views[task].unsqueeze(1)
+        rows = self._rows([task], "train")
+        built = self._task_of(rows, self.views[task].unsqueeze(1))
+        if self.scenario.scenario == "permuted":
 
-        def inputs(positions: Tensor) -> Tensor:
-            return self._shown(self._x_train, rows.gather(1, positions), views)
+            def unpermuted(positions: Tensor) -> Tensor:
+                return self._scaled(self._selected("train", rows.numbers.gather(1, positions)))
 
-        return Task(y, inputs, self._competing(task), self._epochs(task), self.scenario.noise)
+            built = replace(built, columns=self.views[task], unpermuted=unpermuted)
+        mask, steps = self._class_mask(task), self.scenario.steps
+        return replace(built, outputs=mask, epochs=self.epochs(task), steps=steps)
 
     def all_tasks_as_one(self) -> Task:
         """Every task's rows in one epoch, each as often as the sequence would show it."""
-        showings = [task for task in range(self.n_tasks) for _ in range(self._epochs(task))]
-        parts = [self._labelled_rows(task, "train") for task in showings]
-        rows, y = (torch.cat(column, 1) for column in zip(*parts, strict=True))
-        sizes = [part.shape[1] for part, _ in parts]
-        tasks = torch.as_tensor(np.repeat(showings, sizes), device=self._device)
-        seeds = torch.arange(len(rows), device=self._device).unsqueeze(1)
+        tasks, steps = range(self.n_tasks), self.scenario.steps
+        rows = self._rows([task for task in tasks for _ in range(self.epochs(task))], "train")
+        masks = [mask for task in tasks if (mask := self._class_mask(task)) is not None]
+        has_own = masks and self.scenario.masking != "seen"
+        by_row = torch.stack(masks)[rows.tasks] if has_own else None
+        return replace(self._task_of(rows), outputs=by_row, steps=steps and steps * self.n_tasks)
 
-        def inputs(positions: Tensor) -> Tensor:
-            views = self.views[tasks[positions], seeds]
-            return self._shown(self._x_train, rows.gather(1, positions), views)
+    @cached_property
+    def _blurred(self) -> _Rows:
+        by_seed = []
+        for seed in self._seeds:
+            rows = np.hstack([self._labelled(seed, task, "train") for task in range(self.n_tasks)])
+            by_seed.append(rows[:, self.scenario.arrival_order(rows[2], seed)])
+        return _Rows.of(by_seed, self._device)
 
-        masks = [
-            mask for task in range(self.n_tasks) if (mask := self._competing(task)) is not None
-        ]
-        competing = torch.stack(masks)[tasks] if masks else None
-        return Task(y, inputs, competing, noise=self.scenario.noise)
+    def blurry_stream(self) -> Task:
+        """All rows in their order of arrival, as one task that holds no trace of a boundary."""
+        return replace(self._task_of(self._blurred), ordered=True)
+
+    # Testing
 
     @cached_property
     def _scaled_test(self) -> Tensor:
-        return self._scaled(self._x_test.clone())
+        return self._scaled(self._x["test"].clone())
 
-    def accuracy(self, learner: Learner, task: int, learnt: int) -> np.ndarray:
-        """Each seed's test accuracy on a task in percent, or NaN where the scores are broken.
+    def _answers(
+        self, learner: Learner, task: int, learnt: int, has_met: Tensor | None = None
+    ) -> tuple[_Rows, Tensor, Tensor]:
+        """A task's test rows, the chosen outputs [seeds, n], and whose scores are sound [seeds].
 
         Under `class` the outputs of the `learnt` tasks compete, and those up to the tested one.
+        `has_met`, bool [seeds, outputs], narrows them further.
         """
-        rows, y = self._labelled_rows(task, "test")
+        rows = self._tests.get(task) or self._rows([task], "test")
+        if self.scenario.splits_classes:  # Otherwise each task has all rows, too many to keep.
+            self._tests[task] = rows
         outputs = self._outputs(task)
         if self.scenario.protocol == "class":
             outputs = slice(0, self._each * max(learnt, task + 1))
+        given = task if learner.settings.needs_task_id else None
         if self.scenario.scenario == "permuted":
             pieces = self._scaled_test.split(10 * TEST_ROWS_AT_ONCE)
-            scores = (learner.permuted_scores(x, self.views[task], task) for x in pieces)
+            scores = (learner.permuted_scores(x, self.views[task], given) for x in pieces)
         else:
-            views = self.views[task].unsqueeze(1)
-            shown = (self._shown(self._x_test, r, views) for r in rows.split(TEST_ROWS_AT_ONCE, 1))
-            scores = (learner.scores(x, task) for x in shown)
+            views, runs = self.views[task].unsqueeze(1), rows.numbers.split(TEST_ROWS_AT_ONCE, 1)
+            scores = (learner.scores(self._shown("test", run, views), given) for run in runs)
+        if has_met is not None:
+            scores = (piece.masked_fill(~has_met.unsqueeze(1), -torch.inf) for piece in scores)
         tops = [piece[..., outputs].max(-1) for piece in scores]
-        right = torch.cat([top.indices for top in tops], 1) + outputs.start == y
         is_sound = (torch.cat([top.values for top in tops], 1) < torch.inf).all(1)
-        percent = right.sum(1).double() * 100 / y.shape[1]
-        return torch.where(is_sound, percent, torch.nan).cpu().numpy()
+        return rows, torch.cat([top.indices for top in tops], 1) + outputs.start, is_sound
+
+    def accuracy(self, learner: Learner, task: int, learnt: int) -> np.ndarray:
+        """Each seed's test accuracy on a task in percent, or NaN where the scores are broken."""
+        rows, chosen, is_sound = self._answers(learner, task, learnt)
+        return _percent(chosen == rows.outputs, rows.is_own, is_sound)
+
+    def accuracy_so_far(self, learner: Learner, task: int, shown: int) -> np.ndarray:
+        """The accuracy on all that has been seen, once `shown` rows of `task` have been.
+
+        It is the mean over the tasks up to that one. A blurry stream has a single task, and there
+        it is taken over the test rows of the classes that have come, which alone compete.
+        """
+        if self.scenario.has_boundaries:
+            each = [self.accuracy(learner, one, task + 1) for one in range(task + 1)]
+            return np.asarray(np.mean(each, 0))
+        came = self._blurred.outputs[:, :shown]
+        has_met = came.new_zeros(len(came), self.n_outputs, dtype=torch.bool).scatter_(1, came, 1)
+        right, counted, is_sound = [], [], []
+        for one in range(int(came.max()) // self._each + 1):
+            rows, chosen, sound = self._answers(learner, one, self.n_tasks, has_met)
+            right.append(chosen == rows.outputs)
+            counted.append(rows.is_own & has_met.gather(1, rows.outputs))
+            is_sound.append(sound)
+        return _percent(torch.cat(right, 1), torch.cat(counted, 1), torch.stack(is_sound).all(0))
+
+    def class_order(self, seed: int) -> list[int | str]:
+        """The labels that a seed meets, in their order."""
+        places = self.scenario.ordered_classes(self._dataset, seed)[: self._each * self.n_tasks]
+        return [self._dataset.classes[place] for place in places]
+
+    def predictions(self, learner: Learner) -> list[dict[str, np.ndarray]]:
+        """For each seed, the columns of `Result.predictions`."""
+        by_seed: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self._seeds]
+        for task in range(self.n_tasks):
+            rows, chosen, _ = self._answers(learner, task, self.n_tasks)
+            # The domain protocol gives every task's classes the first outputs.
+            first = task * self._each - self._outputs(task).start
+            for n, (seed, size) in enumerate(zip(self._seeds, rows.sizes, strict=True)):
+                columns = (rows.numbers, rows.outputs, chosen)
+                numbers, true, said = (column[n, :size].cpu().numpy() for column in columns)
+                labels = np.array(self.class_order(seed)).take(
+                    first + np.stack([true, said]), mode="wrap"
+                )
+                where = np.full(size, seed), np.full(size, task), numbers
+                by_seed[n].append((*where, *labels, true == said))
+        names = ("seed", "task", "row", "label", "predicted", "correct")
+        return [
+            dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+            for parts in by_seed
+        ]
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    return x.float().div_(255) if x.dtype == torch.uint8 else x
+
+
+def _percent(right: Tensor, counted: Tensor, is_sound: Tensor) -> np.ndarray:
+    percent = (right & counted).sum(1).double() * 100 / counted.sum(1)
+    return torch.where(is_sound, percent, torch.nan).cpu().numpy()
 
 
 def _rotated(x: Tensor, angles: Tensor, image_shape: tuple[int, ...]) -> Tensor:

@@ -1,24 +1,30 @@
 """Running experiments: only what is missing, on any number of cores or machines."""
 
+import random
 import tempfile
 import warnings
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from perdure.bench.dataset import Dataset
 from perdure.bench.experiment import Experiment
-from perdure.bench.loading import load_dataset
-from perdure.bench.results import Group, Result, ResultFolder, Run, Section
-from perdure.bench.runner import Job
-from perdure.bench.summary import rows_of, write_summary
+from perdure.bench.results import Group, Result, ResultFolder
+from perdure.bench.runner import Job, Outcome, Setting
+from perdure.bench.sections import add_to_table
+from perdure.bench.stacks import stacks
+from perdure.bench.summary import SUMMARY, rows_of, write_summary
+from perdure.bench.training import Callback
 from perdure.bench.workers import all_cores, run_locally
-from perdure.errors import PerdureError, PerdureWarning
+from perdure.errors import PerdureError, PerdureWarning, unknown
 from perdure.inputs.devices import resolve_device
 from perdure.progress import Progress, silent
+from perdure.storage import locked
 
-RUN_SECTION = "run"
+KEEPABLE = ("modules", "predictions")
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,25 @@ class Resources:
         return "auto" if self.scheduler and self.device.startswith("cuda") else self.device
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a caller wants of training beside its figures, and the `outcomes` that hold it."""
+
+    keep: frozenset[str] = frozenset()
+    callback: Callback | None = None
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def added_to(self, result: Result, key: str) -> Result:
+        own = [one for one in self.outcomes if one.run.key == key]
+        order = np.argsort([seed for one in own for seed in one.run.seeds])
+        if modules := [module for one in own for module in one.modules]:
+            result = replace(result, modules=tuple(modules[n] for n in order))
+        if tables := [table for one in own for table in one.predictions]:
+            columns = {name: np.hstack([tables[n][name] for n in order]) for name in tables[0]}
+            result = replace(result, predictions=columns)
+        return result
+
+
 def run(
     experiment: Experiment,
     out: str | Path | None = None,
@@ -54,29 +79,64 @@ def run(
     device: str = "cpu",
     scheduler: str | None = None,
     progress: Progress = silent,
+    keep: str | Collection[str] = (),
+    callback: Callback | None = None,
 ) -> list[Result]:
     """Run an experiment, and return a result for each of its settings.
 
-    With `out`, the folder keeps every run, `summary.csv` and `task1.png`, and a later call does
-    only what is missing or changed. The other arguments are those of `Resources`.
+    Args:
+        out: a folder that keeps every run, `summary.csv` and the plots. A later call does only
+            what is missing or changed, and adds its rows to the table of the same stream.
+        jobs, device, scheduler: as in `Resources`.
+        keep: `modules`, `predictions` or both, for the results to hold. A folder stores neither,
+            so every setting is trained.
+        callback: called with an `Event` for each loss and each evaluation of what is trained.
+            Training then runs in this process.
     """
+    extras = Extras(frozenset([keep] if isinstance(keep, str) else keep), callback)
+    for name in extras.keep.difference(KEEPABLE):
+        raise unknown("thing to keep", name, KEEPABLE)
+    if callback and scheduler:
+        raise PerdureError("A callback runs in this process, so it cannot go with a scheduler.")
+    resources = Resources(1 if callback else jobs, device, scheduler)
+    with opened(out) as folder:
+        group = run_into(folder, experiment, resources, progress, extras)
+        if out is not None:
+            publish(folder, group)
+        return [*map(extras.added_to, folder.results(group), group.keys)]
+
+
+@contextmanager
+def opened(out: str | Path | None) -> Iterator[ResultFolder]:
+    """The folder `out`, checked for files that are not perdure's, or else a temporary one."""
+    state = random.getstate()  # Libraries that a run uses draw from Python's generator.
+    try:
+        with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
+            yield ResultFolder(path)
+    finally:
+        random.setstate(state)
+
+
+def run_into(
+    folder: ResultFolder,
+    experiment: Experiment,
+    resources: Resources,
+    progress: Progress,
+    extras: Extras | None = None,
+) -> Group:
+    """Load an experiment's data, and `complete` it."""
+    dataset = experiment.dataset(resources.local_device, progress)
+    return complete(folder, [(experiment, dataset)], resources, progress, "Training", extras)[0]
+
+
+def publish(folder: ResultFolder, *groups: Group) -> None:
+    """Add groups to the folder's tables, and renew its summary and the last one's plots."""
     from perdure.bench.report.figures import save_figure, task_1_curves
 
-    resources = Resources(jobs, device, scheduler)
-    with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
-        folder = ResultFolder(path)
-        dataset = experiment.data
-        if not isinstance(dataset, Dataset):
-            encoding = (experiment.encoder, experiment.image_size, resources.local_device)
-            dataset = load_dataset(dataset, *encoding, progress)
-        (group,) = complete(folder, [(experiment, dataset)], resources, progress, "Training")
-        results = folder.results(group)
-        if out is not None:
-            section = Section(RUN_SECTION, group.title, [group])
-            folder.save_section(section)
-            write_summary(folder)
-            save_figure(task_1_curves(rows_of(folder, section)), folder.path / "task1.png")
-    return results
+    with locked(folder.path / SUMMARY):
+        sections = [add_to_table(folder, group) for group in groups]
+        write_summary(folder)
+        save_figure(task_1_curves(rows_of(folder, sections[-1])), folder.path / "task1.png")
 
 
 def complete(
@@ -85,45 +145,69 @@ def complete(
     resources: Resources,
     progress: Progress,
     activity: str,
+    extras: Extras | None = None,
 ) -> list[Group]:
     """Do the runs that the folder lacks, and return each experiment's group of settings."""
-    groups, jobs = [], {}
+    extras = extras or Extras()
+    groups = []
+    missing: dict[str, dict[tuple[str, int], tuple[Setting, int]]] = {}
     for experiment, dataset in experiments:
         settings, seeds = experiment.settings(dataset), experiment.seed_list
-        keys = [setting.key for setting in settings]
-        data = settings[0].dataset.name
-        title = f"{experiment.scenario.capitalize()} {data}"
-        groups.append(Group(title, data, keys, seeds, experiment.baseline))
+        keys, data = [setting.key for setting in settings], settings[0].dataset.name
+        title, notes = f"{experiment.scenario.capitalize()} {data}", experiment.notes(settings)
+        groups.append(Group(title, data, keys, seeds, experiment.baseline, notes=notes))
         if dataset.image_shape:
             _ = settings[0].dataset.pixel_statistics  # Found once here, not in every job.
+        evaluation = experiment.evaluation(settings[0].scenario)
         for setting in settings:
-            done = folder.runs(setting.key, experiment.evaluate)
-            for stack in setting.stacks([seed for seed in seeds if seed not in done]):
-                work = (stack, experiment.evaluate, resources.device)
-                jobs[setting.key, work] = Job(setting, setting.key, setting.description, *work)
+            done = {} if extras.keep else folder.runs(setting.key, evaluation)
+            work = {(setting.key, seed): (setting, seed) for seed in seeds if seed not in done}
+            missing[evaluation] = missing.get(evaluation, {}) | work
+    for note in dict.fromkeys(note for group in groups for note in group.notes):
+        warnings.warn(note, PerdureWarning, stacklevel=1)
 
+    checkpoints = None if resources.scheduler else folder.path / "checkpoints"
+    jobs = []
+    for evaluation, work in missing.items():
+        how = (evaluation, resources.device, extras.keep, checkpoints, extras.callback)
+        for stack in stacks(work.values(), is_watched=bool(extras.callback)):
+            jobs.append(Job(tuple(one for one, _ in stack), tuple(seed for _, seed in stack), *how))
     folder.path.mkdir(parents=True, exist_ok=True)
-    total, finished = sum(len(job.seeds) for job in jobs.values()), 0
-
-    def within(job: Job, share: float) -> None:
-        progress(activity, finished + share * len(job.seeds), total)
-
     if jobs:
-        progress(activity, 0, total)
-        with closing(_dispatch(list(jobs.values()), resources, within)) as runs:
-            for one in runs:
-                folder.save(one)
-                finished += len(one.seeds)
-                progress(activity, finished, total)
+        _work_off(jobs, folder, resources, lambda *so_far: progress(activity, *so_far), extras)
     results = [result for group in groups for result in folder.results(group)]
     for message in sorted({message for result in results for message in result.warnings}):
         warnings.warn(message, PerdureWarning, stacklevel=1)
     return groups
 
 
+def _work_off(
+    jobs: list[Job],
+    folder: ResultFolder,
+    resources: Resources,
+    progress: Callable[[float, float], None],
+    extras: Extras,
+) -> None:
+    total, finished = sum(len(job.seeds) for job in jobs), 0
+
+    def within(job: Job, share: float) -> None:
+        progress(finished + share * len(job.seeds), total)
+
+    progress(0, total)
+    with closing(_dispatch(jobs, resources, within)) as ended:
+        for number, outcomes in ended:
+            for outcome in outcomes:
+                folder.save(outcome.run)
+            extras.outcomes.extend(outcomes if extras.keep else ())
+            if checkpoint := jobs[number].checkpoint:
+                checkpoint.unlink(missing_ok=True)
+            finished += len(jobs[number].seeds)
+            progress(finished, total)
+
+
 def _dispatch(
     jobs: list[Job], resources: Resources, within: Callable[[Job, float], None]
-) -> Generator[Run, None, None]:
+) -> Generator[tuple[int, list[Outcome]], None, None]:
     if resources.scheduler:
         from perdure.bench.cluster import run_on_cluster
 

@@ -4,28 +4,32 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 
-from perdure.bench.results import Run
-from perdure.bench.runner import Job
+from perdure.bench.runner import Job, Outcome
 
 
 def run_locally(
     jobs: Sequence[Job], processes: int, on_progress: Callable[[Job, float], None]
-) -> Iterator[Run]:
-    """Yield each job's run as it ends. `on_progress` hears of the share done within a job."""
+) -> Iterator[tuple[int, list[Outcome]]]:
+    """Yield each job's number and outcomes as it ends. `on_progress` hears of its share done."""
     if min(processes, len(jobs)) <= 1:
-        for job in jobs:
-            yield job.run(lambda share, job=job: on_progress(job, share))  # type: ignore[misc]
+        for number, job in enumerate(jobs):
+            yield number, job.run(partial(on_progress, job))
         return
+    if any("code" in job.settings[0].description for job in jobs):
+        # An earlier sweep's workers may have imported a user's module before it was edited.
+        get_reusable_executor().shutdown()
     # joblib writes each large array once, and every worker maps that one copy into its memory.
     with joblib.parallel_config("loky", inner_max_num_threads=1, mmap_mode="c"):
         parallel = joblib.Parallel(
             min(processes, len(jobs)), batch_size=1, return_as="generator_unordered"
         )
-    yield from parallel(joblib.delayed(_run_in_worker)(job, os.getpid()) for job in jobs)
+    work = joblib.delayed(_run_in_worker)
+    yield from parallel(work(number, job, os.getpid()) for number, job in enumerate(jobs))
 
 
 def all_cores() -> int:
@@ -33,9 +37,9 @@ def all_cores() -> int:
     return int(joblib.cpu_count())
 
 
-def _run_in_worker(job: Job, caller: int) -> Run:
+def _run_in_worker(number: int, job: Job, caller: int) -> tuple[int, list[Outcome]]:
     _exit_with(caller)
-    return job.run()
+    return number, job.run()
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The researcher's commands: `run`, `reproduce` and `report`."""
+"""The researcher's commands: `run`, `tune`, `reproduce` and `report`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from perdure.cli.terminal import print_table, printable, progress_bar, say
 from perdure.errors import PerdureError, unknown
 
 if TYPE_CHECKING:
-    from perdure.bench.results import Section
+    from perdure.bench.results import Group, Section
 
 app = typer.Typer()
 
@@ -30,45 +30,80 @@ NOT_EXPERIMENT_KEYS = ("scenario", "out", "jobs", "device", "scheduler")
 
 @app.command()
 def run(
-    scenario: Annotated[str, typer.Argument(help="permuted, rotated, split, or a TOML file.")],
+    scenario: Annotated[
+        str, typer.Argument(help="permuted, rotated, split, blurry, domains, or a TOML file.")
+    ],
     out: Out = Path("results"),
     data: Annotated[
-        str | None,
-        _option("digits, mnist, fashion-mnist, kmnist, cifar100, cub200, a folder or an .npz."),
+        list[str] | None,
+        _option(
+            "digits, mnist, fashion-mnist, kmnist, cifar100, cub200, a folder or an .npz. For "
+            "domains, repeat it for each task."
+        ),
     ] = None,
     encoder: Annotated[str | None, _option("A frozen image model, such as timm/resnet18.")] = None,
     image_size: Annotated[int | None, _option("The side that pictures are resized to.")] = None,
     seeds: Annotated[int | None, _option("How many seeds. Default: 10.")] = None,
     first_seed: Annotated[int | None, _option("Where the seeds start. Default: 0.")] = None,
     evaluate: Annotated[
-        str | None, _option("Cells of the accuracy matrix: final, needed (the default) or all.")
+        str | None,
+        _option(
+            "Cells of the accuracy matrix: final, needed, seen or all. Default: seen for domains "
+            "and the class protocol, else needed."
+        ),
+    ] = None,
+    eval_every: Annotated[
+        int | None, _option("Also test after every so many batches, for anytime accuracy.")
     ] = None,
     validation: Annotated[
         float | None, _option("Test on this share of the training rows, not on the test rows.")
     ] = None,
-    baseline: Annotated[str | None, _option("The head to pair with. Default: the first.")] = None,
-    protocol: Annotated[
-        str | None, _option("task, domain or class. Default: task for split, else domain.", TASKS)
+    baseline: Annotated[
+        str | None, _option("The head or method to pair with. Default: the first.")
     ] = None,
-    tasks: Annotated[int | None, _option("Default: 20, or all that split can fill.", TASKS)] = None,
+    protocol: Annotated[
+        str | None,
+        _option(
+            "task, domain or class. Default: task for split, class for blurry, else domain.", TASKS
+        ),
+    ] = None,
+    tasks: Annotated[
+        int | None, _option("Default: 20 if permuted or rotated, else all.", TASKS)
+    ] = None,
     examples: Annotated[
-        int | None, _option("Training rows per task. Default: 1,000, or all for split.", TASKS)
+        int | None,
+        _option("Training rows per task. Default: 1,000 if permuted or rotated, else all.", TASKS),
     ] = None,
     first_examples: Annotated[int | None, _option("The same, for task 1 alone.", TASKS)] = None,
     classes_per_task: Annotated[int | None, _option("Default: a fifth of them.", TASKS)] = None,
-    class_order: Annotated[str | None, _option("shuffled (the default) or sorted.", TASKS)] = None,
+    class_order: Annotated[
+        str | None, _option("shuffled (the default), sorted, or labels such as 3,1,4,0.", TASKS)
+    ] = None,
+    blur: Annotated[
+        float | None,
+        _option(
+            "For blurry, the share of a task's rows outside its stretch. Default: 0.25.", TASKS
+        ),
+    ] = None,
     noise: Annotated[
         float | None, _option("The share of features shuffled in each training batch.", TASKS)
     ] = None,
     masking: Annotated[
-        bool | None, _option("Whether only a task's own outputs compete in training.", TASKS)
+        bool | None,
+        _option(
+            "Let only a task's own outputs compete in training, or all. Default: its own, but "
+            "under the class protocol those seen so far.",
+            TASKS,
+        ),
     ] = None,
     pixels: Annotated[str | None, _option("standard (the default) or unit scale.", TASKS)] = None,
+    pad: Annotated[int | None, _option("Black pixels to add on each side.", TASKS)] = None,
     heads: Annotated[
         list[str] | None,
         _option(
-            "mlp, res, hcn or mhc:SHARE, each with optional +lwn, +bn or +ebm; or exact or ncm. "
-            "Repeat it for more. Default: mlp, hcn and mhc:0.7+lwn.",
+            "mlp, res, hcn or mhc:SHARE, each with optional +lwn, +bn or +ebm; or exact, ncm, lda "
+            "or fecam, with optional settings as in exact:width=512. Repeat it for more. "
+            "Default: mlp, hcn and mhc:0.7+lwn.",
             TRAINING,
             "--head",
         ),
@@ -76,8 +111,9 @@ def run(
     methods: Annotated[
         list[str] | None,
         _option(
-            "naive (the default), ewc, er, gem, hat or joint, with optional settings as in "
-            "er:memory=20. Repeat it for more.",
+            "naive (the default), joint, er, der, er-ace, mir, gdumb, icarl, gem, agem, ewc, si, "
+            "mas, l2, lwf, hat or FILE:CLASS, with optional settings as in der:memory=500,lr=0.03. "
+            "Repeat it for more.",
             TRAINING,
             "--method",
         ),
@@ -86,6 +122,27 @@ def run(
     batch_size: Annotated[int | None, _option("Default: 10.", TRAINING)] = None,
     epochs: Annotated[int | None, _option("Passes over each task. Default: 1.", TRAINING)] = None,
     first_epochs: Annotated[int | None, _option("The same, for task 1 alone.", TRAINING)] = None,
+    steps: Annotated[int | None, _option("Steps per task, in place of epochs.", TRAINING)] = None,
+    optimizer: Annotated[
+        str | None,
+        _option(
+            "sgd (the default), adam, adamw or adagrad, with optional settings as in "
+            "sgd:momentum=0.9,weight_decay=1e-4.",
+            TRAINING,
+        ),
+    ] = None,
+    optimizer_state: Annotated[
+        str | None, _option("keep (the default) or reset it between tasks.", TRAINING)
+    ] = None,
+    schedule: Annotated[
+        str | None, _option("constant (the default), or cosine over each task.", TRAINING)
+    ] = None,
+    backbone: Annotated[
+        str | None, _option("convnet, reduced-resnet18 or a timm model, trained too.", TRAINING)
+    ] = None,
+    augment: Annotated[
+        bool | None, _option("Shift and mirror new and replayed pictures.", TRAINING)
+    ] = None,
     hidden: Annotated[int | None, _option("The layers' width. Default: 100.", TRAINING)] = None,
     depth: Annotated[int | None, _option("Hidden layers. Default: 2.", TRAINING)] = None,
     gate_source: Annotated[
@@ -94,6 +151,10 @@ def run(
     lwn: Annotated[
         str | None,
         _option("hidden, input or both. Default: hidden for pixels, else both.", TRAINING),
+    ] = None,
+    init: Annotated[str | None, _option("glorot (the default) or pytorch.", TRAINING)] = None,
+    dropout: Annotated[
+        float | None, _option("After each hidden layer. Default: 0.", TRAINING)
     ] = None,
     jobs: Jobs = None,
     device: Device = "cpu",
@@ -104,7 +165,6 @@ def run(
 
     from perdure.bench import sweep
     from perdure.bench.experiment import Experiment
-    from perdure.bench.results import ResultFolder
     from perdure.bench.scenario import CHOICES
 
     if scenario in CHOICES["scenario"]:
@@ -113,10 +173,39 @@ def run(
         experiment = Experiment.from_toml(scenario, **given)
     else:
         raise unknown("scenario or file", scenario, [*CHOICES["scenario"], "EXPERIMENT.toml"])
-    with progress_bar() as bar:
-        sweep.run(experiment, out, jobs=jobs, device=device, scheduler=scheduler, progress=bar)
-    sections = [one for one in ResultFolder(out).sections() if one.name == sweep.RUN_SECTION]
-    finish(out, sections, f"Saved {out / 'summary.csv'} and {out / 'task1.png'}.")
+    resources = sweep.Resources(jobs, device, scheduler)
+    with sweep.opened(out) as folder, progress_bar() as bar:
+        group = sweep.run_into(folder, experiment, resources, bar)
+        sweep.publish(folder, group)
+    _finish_with(out, group)
+
+
+@app.command()
+def tune(
+    study: Annotated[Path, typer.Argument(help="A TOML file with an experiment and its grids.")],
+    out: Out = Path("results"),
+    data: Annotated[list[str] | None, _option("Other data than the study names.")] = None,
+    jobs: Jobs = None,
+    device: Device = "cpu",
+    scheduler: Scheduler = None,
+) -> None:
+    """Choose each method's settings on validation rows, and test every method at its best."""
+    from perdure.bench import sweep
+    from perdure.bench.tuning import Study, tune_into
+
+    planned = Study.from_toml(study, **({"data": data} if data else {}))
+    resources = sweep.Resources(jobs, device, scheduler)
+    with sweep.opened(out) as folder, progress_bar() as bar:
+        groups = tune_into(folder, planned, resources, bar)
+        sweep.publish(folder, *groups)
+    _finish_with(out, groups[-1])
+
+
+def _finish_with(out: Path, group: "Group") -> None:
+    from perdure.bench.results import Section
+
+    saved = f"Saved {out / 'summary.csv'}. For every table and figure: perdure report {out}"
+    finish(out, [Section("run", group.title, [group])], saved)
 
 
 @app.command()
@@ -180,7 +269,7 @@ def reproduce(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="The --out folder of run or reproduce.")],
+    folder: Annotated[Path, typer.Argument(help="The --out folder of run, tune or reproduce.")],
 ) -> None:
     """Write one HTML page, Markdown and LaTeX tables, and PNG and PDF figures."""
     from perdure.bench.report.document import write_report
@@ -205,9 +294,10 @@ def finish(
     """Print the sections' tables. Then fail if any seed diverged, or there are other problems."""
     from perdure.bench.report.tables import table_of
     from perdure.bench.results import ResultFolder
+    from perdure.bench.runner import divergence_of
     from perdure.bench.summary import by_benchmark, rows_of
 
-    diverged = 0
+    diverged = []
     for section in sections:
         searches = {group.title for group in section.groups if group.is_search}
         print(printable("\n".join([section.title, *section.all_notes])))
@@ -216,14 +306,10 @@ def finish(
             title = "" if benchmark == section.title else f"\n{benchmark}. "
             print(printable(f"{title}{table.caption}\n"))
             print_table(table.header, table.rows, table.names)
-            diverged += 0 if benchmark in searches else sum(row.diverged for row in rows)
+            if benchmark not in searches:
+                diverged += [row.result for row in rows if row.result and row.diverged]
         print()
     if saved:
         say(saved)
-    if diverged:
-        problems = [
-            *problems,
-            f"{diverged} run(s) diverged, and are left out of the figures. A lower --lr may help.",
-        ]
-    if problems:
+    if problems := [*problems, *map(divergence_of, diverged)]:
         raise PerdureError("\n".join(problems))

@@ -1,0 +1,247 @@
+"""Choosing each method's settings on validation rows, and testing only the winners."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from perdure.bench.dataset import Dataset
+from perdure.bench.experiment import LEARNER_KEYS, Experiment, as_list
+from perdure.bench.keys import as_attributes, check_keys, read_keys
+from perdure.bench.metrics import METRIC_NAMES
+from perdure.bench.results import Group, Result, ResultFolder
+from perdure.bench.runner import label_of
+from perdure.bench.sweep import Resources, complete, opened, publish
+from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.methods import Method, make_method
+from perdure.naming import read_settings
+from perdure.progress import Progress, silent
+
+SEARCH = {"validation": 0.1, "seeds": 3, "metric": "acc"}
+SEARCH_KEYS = (*SEARCH, "first_seed", "tasks", "examples", "first_examples")
+METRICS_TO_RAISE = tuple(name for name in METRIC_NAMES if name.endswith("acc"))
+FIRST_SEARCH_SEED = 1000
+MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the table to come: a head and a method, with the values to try for them."""
+
+    experiment: Experiment
+    grid: dict[str, tuple[Any, ...]]
+
+    def __str__(self) -> str:
+        return label_of(self.experiment.learners()[0].description() | {"lr": None})
+
+    def choices(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.grid, one, strict=True)) for one in product(*self.grid.values())]
+
+    def at(self, choice: Mapping[str, Any]) -> Experiment:
+        """The experiment with one value for each setting of the grid."""
+        method = make_method(self.experiment.methods[0])
+        own = {name: value for name, value in choice.items() if name in _settings_of(method)}
+        shared = {name: value for name, value in choice.items() if name not in own}
+        check_keys(Experiment, shared)
+        return replace(self.experiment, methods=[_with(method, own)], **shared)
+
+
+@dataclass(frozen=True)
+class Study:
+    """An experiment whose settings are first to be chosen, for each head under each method.
+
+    Attributes:
+        experiment: the final run. Its `lr` lists the rates to try for a method that has none.
+        grid: by a method's name, the values to try for any of its settings, for `lr`, or for
+            another of a learner's settings, such as `batch_size`.
+        memory: sizes that each get a row, for every method that has a `memory`.
+        search: how the search runs. `validation` is its share of the training rows (0.1), `seeds`
+            and `first_seed` are its own (3 from 1,000), and `metric` is what it raises (`acc`,
+            `avg_acc` or `anytime_acc`). Fewer `tasks` or `examples` make it cheaper.
+    """
+
+    experiment: Experiment
+    grid: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    memory: Sequence[int] = ()
+    search: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        tables = [self.search, self.grid]
+        tables += self.grid.values() if isinstance(self.grid, Mapping) else []
+        if not all(isinstance(table, Mapping) for table in tables):
+            raise PerdureError("search must be a table, and grid a table for each method's name.")
+        if self.experiment.validation is not None:
+            raise PerdureError("A study ends on the test rows. Set validation in its search.")
+        names = [make_method(method).name for method in self.experiment.methods]
+        for name in self.grid:
+            if name not in names:
+                raise unknown("method of this study", name, dict.fromkeys(names))
+        if set(self.searching(self.experiment).seed_list) & set(self.experiment.seed_list):
+            raise PerdureError("The search needs seeds of its own. Move its first_seed.")
+        list(self.entries())  # This checks every point of every grid.
+
+    @classmethod
+    def from_toml(cls, path: str | Path, **overrides: Any) -> "Study":
+        """Read an experiment's file that also has any of `memory`, `[search]` and `[grid.NAME]`."""
+        keys = read_keys(Path(path)) | overrides
+        own = {name: keys.pop(name) for name in ("grid", "memory", "search") if name in keys}
+        return cls(Experiment.from_keys_of(Path(path), keys), **own)
+
+    @property
+    def metric(self) -> str:
+        return str(self.search.get("metric", SEARCH["metric"]))
+
+    def searching(self, experiment: Experiment) -> Experiment:
+        """`experiment` as the search runs it."""
+        first_seed = max(FIRST_SEARCH_SEED, experiment.first_seed + experiment.seeds)
+        keys = SEARCH | {"first_seed": first_seed} | as_attributes(self.search)
+        for name in keys:
+            if name not in SEARCH_KEYS:
+                raise unknown("key of search", name, SEARCH_KEYS)
+        if keys.pop("metric") not in METRICS_TO_RAISE:
+            raise unknown("metric", self.metric, METRICS_TO_RAISE)
+        check_keys(Experiment, keys)
+        if self.metric != "anytime_acc":
+            keys["eval_every"] = None
+        elif experiment.has_boundaries and not experiment.eval_every:
+            raise PerdureError("To choose by anytime_acc, set eval_every.")
+        return replace(experiment, evaluate="seen" if self.metric == "avg_acc" else "final", **keys)
+
+    def entries(self) -> Iterator[Entry]:
+        for method in map(make_method, self.experiment.methods):
+            grid = self._grid_of(method)
+            sizes = as_list(self.memory) if "memory" in _settings_of(method) else ()
+            for sized in [_with(method, {"memory": size}) for size in sizes] or [method]:
+                for head in self.experiment.heads:
+                    one = replace(self.experiment, heads=[head], methods=[sized], baseline=None)
+                    entry = Entry(one, grid)
+                    learners = [entry.at(choice).learners()[0] for choice in entry.choices()]
+                    takes_none = all(learner == learners[0] for learner in learners[1:])
+                    yield Entry(entry.at(entry.choices()[0]), {}) if takes_none else entry
+
+    def _grid_of(self, method: Method) -> dict[str, tuple[Any, ...]]:
+        given = as_attributes(self.grid.get(method.name, {}))
+        grid = {name: as_list(values) for name, values in given.items()}
+        valid = ["lr", *_settings_of(method), *LEARNER_KEYS]
+        for name, values in grid.items():
+            if name not in valid:
+                raise unknown(f"setting of {method.name}", name, valid)
+            if not values:
+                raise PerdureError(f"The grid of {method.name} has no value for {name}.")
+        if method.lr is None:
+            grid = {"lr": tuple(self.experiment.lr)} | grid
+        elif "lr" in grid:
+            raise PerdureError(f"{method} has a rate of its own, so its grid cannot have any.")
+        if (points := math.prod(map(len, grid.values()))) > MOST_POINTS:
+            raise PerdureError(
+                f"The grid of {method.name} has {points:,} points. The limit is {MOST_POINTS:,}."
+            )
+        return grid
+
+
+def _settings_of(method: Method) -> list[str]:
+    return [one.name for one in fields(method) if one.name != "lr"]
+
+
+def _with(method: Method, values: Mapping[str, Any]) -> Method:
+    """The values are read as text, so that they are checked and spelt as `--method` does it."""
+    listed = ",".join(f"{name}={value}" for name, value in values.items())
+    return replace(method, **read_settings(method.name, type(method), listed))
+
+
+def tune(
+    study: Study | str | Path,
+    out: str | Path | None = None,
+    *,
+    jobs: int | None = None,
+    device: str = "cpu",
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> list[Result]:
+    """Search a study's grids, and return the test result of each head and method at its best.
+
+    The search sees neither the test rows nor the final run's seeds. `study` may be the path of a
+    TOML file, and the other arguments are those of `run`.
+    """
+    study = study if isinstance(study, Study) else Study.from_toml(study)
+    with opened(out) as folder:
+        groups = tune_into(folder, study, Resources(jobs, device, scheduler), progress)
+        if out is not None:
+            publish(folder, *groups)
+        return folder.results(groups[-1])
+
+
+def tune_into(
+    folder: ResultFolder, study: Study, resources: Resources, progress: Progress
+) -> list[Group]:
+    """The group of the search, if there was anything to choose, and then that of the winners."""
+    dataset = study.experiment.dataset(resources.local_device, progress)
+    entries = list(study.entries())
+    winners, searched = _search(folder, study, entries, dataset, resources, progress)
+    finals = [(entry.at(won), dataset) for entry, won in zip(entries, winners, strict=True)]
+    groups = complete(folder, finals, resources, progress, "Testing the winners")
+    table = replace(_as_one(groups), baseline=study.experiment.baseline)
+    for entry, won, group in zip(entries, winners, groups, strict=True):
+        table.asked.setdefault(group.keys[0], str(entry))
+        table.tuned.setdefault(group.keys[0], {k: v for k, v in won.items() if entry.grid[k][1:]})
+        table.notes.extend(notes := list(_edges(entry, won)))
+        for note in notes:
+            warnings.warn(note, PerdureWarning, stacklevel=1)
+    if not searched:
+        return [table]
+    search = _as_one(searched)
+    return [replace(search, title=f"{search.title}: the search", is_search=True), table]
+
+
+def _search(
+    folder: ResultFolder,
+    study: Study,
+    entries: list[Entry],
+    dataset: Dataset,
+    resources: Resources,
+    progress: Progress,
+) -> tuple[list[dict[str, Any]], list[Group]]:
+    """Each entry's best choice, and a group for each candidate."""
+    held_out = dataset.for_validation(study.searching(study.experiment).validation or 0)
+    candidates = [
+        (n, choice, replace(study.searching(entry.at(choice)), validation=None))
+        for n, entry in enumerate(entries)
+        for choice in entry.choices()
+        if entry.grid
+    ]
+    work = [(experiment, held_out) for _, _, experiment in candidates]
+    groups = complete(folder, work, resources, progress, "Searching")
+    winners, best = [entry.choices()[0] for entry in entries], [-1.0] * len(entries)
+    for (n, choice, _), group in zip(candidates, groups, strict=True):
+        (result,) = folder.results(group)
+        if (merit := merit_of(result, study.metric)) > best[n]:
+            winners[n], best[n] = choice, merit
+    return winners, groups
+
+
+def merit_of(result: Result, metric: str = "acc") -> float:
+    """The mean over the seeds, where a diverged one scores zero.
+
+    A learner that takes all tasks as one has no other metric than ACC, and is judged by that.
+    """
+    by_seed = result.by_seed(metric)
+    return float(np.nan_to_num(result.by_seed() if np.isnan(by_seed).all() else by_seed).mean())
+
+
+def _as_one(groups: Sequence[Group]) -> Group:
+    keys = dict.fromkeys(key for group in groups for key in group.keys)
+    notes = dict.fromkeys(note for group in groups for note in group.notes)
+    return replace(groups[0], keys=list(keys), notes=list(notes))
+
+
+def _edges(entry: Entry, won: Mapping[str, Any]) -> Iterator[str]:
+    for name, values in entry.grid.items():
+        if len(set(values)) > 1 and all(type(value) in (int, float) for value in values):
+            for end, value in (("lowest", min(values)), ("highest", max(values))):
+                if won[name] == value != 0:  # Nothing lies below zero.
+                    yield f"{entry}: the best {name}, {value:g}, is the {end} of its grid."
