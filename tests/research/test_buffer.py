@@ -48,7 +48,7 @@ def test_columns_stay_with_their_rows_and_a_seed_is_the_same_in_any_stack(policy
     assert torch.equal(stack.column("tasks"), (rows.x[..., 0] >= 3).long() + (rows.x[..., 0] >= 43))
     assert torch.equal(stack.column("tasks"), rows.y // 2)
     assert torch.equal(alone.draw(5).x[0], stack.draw(5).x[1])
-    stack.check(1, twice=3)
+    stack.check(twice=[1])
 
 
 @pytest.mark.parametrize("by_step", [False, True])
@@ -101,16 +101,16 @@ def test_a_column_that_widens_is_padded_with_zeros():
 def test_stored_tensors_that_it_cannot_have_written_are_refused(key, change):
     network, buffer = filled("reservoir", 12, [0], by_step=False)
     network.state[key] = change(network.state[key])
-    with pytest.raises(PerdureError, match="buffer"):
-        buffer.check(1, twice=3)
+    with pytest.raises(PerdureError, match=r"its (buffer|tensors)"):
+        buffer.check(twice=[1])
     del network.state[key]
-    with pytest.raises(PerdureError, match="buffer"):
-        buffer.check(1, twice=3)
+    with pytest.raises(PerdureError, match=r"its (buffer|tensors)"):
+        buffer.check(twice=[1])
 
 
 def test_the_run_lengths_of_format_1_become_each_rows_task():
     network, buffer = filled("per-task", 12, [0], by_step=False)
     tasks = network.state.pop("tasks")
     network.state["sizes"] = torch.tensor([3, 12, 12])
-    buffer.check(1)
+    buffer.check()
     assert torch.equal(buffer.column("tasks"), tasks)

@@ -1,4 +1,7 @@
-"""What holds for every head with every method."""
+"""What holds for every head with every method. Set PERDURE_EVERY_PAIR=1 to try every pair."""
+
+import os
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,18 +11,24 @@ from perdure.learners.gradient import GradientLearner
 from perdure.methods import METHODS
 from research.samples import HEADS, blobs, only, task_for
 
-VARIANTS = ["ewc:fisher=per-example", "ewc:fisher=sampled", "er:memory=8,policy=reservoir"]
-LESSONS = [[0, 1, 2], [3], [4, 5, 6, 7]]
-
-pytestmark = [
-    pytest.mark.parametrize("head", HEADS),
-    pytest.mark.parametrize("method", [*METHODS, *VARIANTS]),
-    pytest.mark.filterwarnings("ignore:HAT has used up"),
+VARIANTS = [
+    "ewc:fisher=per-example",
+    "ewc:fisher=sampled",
+    "er:memory=8,policy=reservoir",
+    "er:memory=8,policy=class-balanced,update=step",
 ]
+LESSONS = [[0, 1, 2], [3], [4, 5, 6, 7]]
+SMALL = {"gdumb": "gdumb:memory=18,epochs=4", "icarl": "icarl:memory=9", "der": "der:memory=20"}
+
+pytestmark = pytest.mark.filterwarnings("ignore:HAT has used up", "ignore:The penalty of")
 
 
 def build(head, method, seeds, classes=3):
-    spec = HeadSpec.parse(head, hidden=32)
+    name, _, dropout = head.partition(" ")
+    spec, method = (
+        HeadSpec.parse(name, hidden=32, dropout=float(dropout or 0)),
+        SMALL.get(method, method),
+    )
     return GradientLearner(spec, 9, classes, method, seeds, 0.1, 4, True, dtype=torch.float64)
 
 
@@ -34,6 +43,15 @@ def teach(learner, number):
     return x, y
 
 
+def pairs():
+    """Each method with every body and every option, combined in turn so that all heads occur."""
+    for turn, method in enumerate([*METHODS, *VARIANTS]):
+        some = [HEADS[4 * body + (body + turn) % 4] for body in range(4)]
+        for head in [*(HEADS if os.environ.get("PERDURE_EVERY_PAIR") else some), "hcn 0.1"]:
+            yield method, head
+
+
+@pytest.mark.parametrize(("method", "head"), list(pairs()))
 def test_it_learns_grows_resumes_and_is_the_same_alone_as_in_a_stack(head, method):
     stack, alone = build(head, method, [5, 6]), build(head, method, [6])
     x, y = teach(stack, 0)
@@ -54,3 +72,24 @@ def test_it_learns_grows_resumes_and_is_the_same_alone_as_in_a_stack(head, metho
         together = stack.scores(x, task)[1]
         assert together.isfinite().all()
         torch.testing.assert_close(alone.scores(x, task)[0], together, rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        "er",
+        "er:policy=reservoir,update=step",
+        "der:memory=50",
+        "er-ace:memory=50",
+        "mir:memory=50",
+        "l2",
+    ],
+)
+def test_seeds_with_tasks_of_different_sizes_are_the_same_in_a_stack(method):
+    stack, alone = (build("mlp", method, seeds) for seeds in ([5, 6], [6]))
+    assert stack.method.stacks_unevenly(100)
+    for number, sizes in enumerate([(130, 107), (102, 121)]):
+        x, y = blobs(max(sizes), 9, [number, 2], seed=number)
+        stack.learn(replace(task_for(2, x, y), sizes=sizes))
+        alone.learn(task_for(1, x[: sizes[1]], y[: sizes[1]]))
+    torch.testing.assert_close(alone.scores(x, 0)[0], stack.scores(x, 0)[1], rtol=0, atol=1e-9)

@@ -63,6 +63,11 @@ class Head(nn.Module):
                     if not part.endswith("embedding"):
                         tensor.uniform_(-bound, bound, generator=generator(part))
 
+    @property
+    def gives_energies(self) -> bool:
+        """Whether only the differences between a row's logits mean anything."""
+        return isinstance(self.readout, EnergyReadout)
+
     def seed_dropout(self, seeds: Sequence[int], task: int) -> None:
         """Give each seed of a stack its own dropout for a task. Otherwise it is PyTorch's."""
         self.dropout.randoms = [stream(seed, "dropout", task) for seed in seeds]

@@ -7,7 +7,7 @@ from perdure.errors import PerdureError, unknown
 
 BODIES = ("mlp", "res", "hcn", "mhc:SHARE")
 OPTIONS = ("lwn", "bn", "ebm")
-CLOSED_FORM = ("exact", "ncm")
+CLOSED_FORM = ("exact", "ncm", "lda", "fecam")
 GATE_SOURCES = ("input", "previous")
 LWN_PLACES = ("hidden", "input", "both")
 INITS = ("glorot", "pytorch")

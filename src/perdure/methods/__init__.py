@@ -1,55 +1,93 @@
 """Continual-learning methods, and their names."""
 
-from dataclasses import fields
+import re
 from importlib.metadata import entry_points
 
-from perdure.errors import PerdureError, unknown
+from perdure.errors import unknown
+from perdure.methods.agem import AGEM
 from perdure.methods.base import Method
+from perdure.methods.der import DER
 from perdure.methods.er import ER
+from perdure.methods.er_ace import ERACE
 from perdure.methods.ewc import EWC
+from perdure.methods.gdumb import GDumb
 from perdure.methods.gem import GEM
 from perdure.methods.hat import HAT
+from perdure.methods.icarl import ICaRL
+from perdure.methods.l2 import L2
+from perdure.methods.lwf import LwF
+from perdure.methods.mas import MAS
+from perdure.methods.mir import MIR
 from perdure.methods.naive import Joint, Naive
+from perdure.methods.own import beside, own_method
+from perdure.methods.replay import Replay
+from perdure.methods.si import SI
+from perdure.naming import read_settings
 
-__all__ = ["ER", "EWC", "GEM", "HAT", "METHODS", "Joint", "Method", "Naive", "make_method"]
+__all__ = [
+    "AGEM",
+    "DER",
+    "ER",
+    "ERACE",
+    "EWC",
+    "GEM",
+    "HAT",
+    "L2",
+    "MAS",
+    "METHODS",
+    "MIR",
+    "SI",
+    "GDumb",
+    "ICaRL",
+    "Joint",
+    "LwF",
+    "Method",
+    "Naive",
+    "Replay",
+    "beside",
+    "make_method",
+    "stored_name",
+]
 
-METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (Naive, EWC, ER, GEM, HAT, Joint)}
+_RESERVED = (Naive, EWC, ER, GEM, HAT, Joint)
+"""An installed package can take any other name, so a new built-in never displaces its method."""
+METHODS: dict[str, type[Method]] = {
+    kind.name: kind for kind in (*_RESERVED, AGEM, DER, ERACE, MIR, GDumb, ICaRL, SI, MAS, LwF, L2)
+}
+_OWN = re.compile(r"(\w[\w.]*?)(?:\.py)?:([^\W\d]\w*)(?:[:,](.*))?")
 
 
-def make_method(name: str | Method) -> Method:
+def make_method(name: str | Method, *, imports: bool = True) -> Method:
     """The method for a name such as `ewc` or `er:memory=500,policy=reservoir`.
 
-    Installed packages add names through the entry-point group `perdure.methods`.
+    Installed packages add names through the entry-point group `perdure.methods`. The name
+    `mine:MyMethod:strength=2` is a class in the file `mine.py`, or in an installed module.
 
-    >>> make_method("ewc:strength=10")
-    EWC(strength=10.0, fisher='batch')
+    Args:
+        imports: whether such a module may be imported. It must be False for a name that comes
+            from a model file.
+
+    >>> make_method("ewc:strength=10").strength
+    10.0
     """
     if isinstance(name, Method):
         return name
     kind_name, _, listed = (part.strip() for part in str(name).partition(":"))
-    kind = METHODS.get(kind_name.lower()) or _plugged_in(kind_name)
-    defaults = {field.name: field.default for field in fields(kind)}
-    settings = {}
-    for pair in listed.split(",") if listed else ():
-        key, _, text = (part.strip() for part in pair.partition("="))
-        if key not in defaults:
-            raise unknown(f"setting of {kind.name}", key, defaults or ["(it has none)"])
-        settings[key] = _read_like(defaults[key], text, f"{kind.name}: {key}")
-    return kind(**settings)
+    kind = METHODS.get(kind_name.lower())
+    if kind not in _RESERVED:
+        installed = entry_points(group="perdure.methods")
+        if kind_name in installed.names:
+            kind = installed[kind_name].load()
+        elif kind is None and (own := _OWN.fullmatch(str(name).strip())):
+            kind, listed = own_method(own[1], own[2], imports), own[3] or ""
+    if kind is None:
+        raise unknown("method", kind_name, dict.fromkeys([*METHODS, *sorted(installed.names)]))
+    return kind(**read_settings(kind.name, kind, listed))
 
 
-def _plugged_in(name: str) -> type[Method]:
-    installed = entry_points(group="perdure.methods")
-    if name not in installed.names:
-        raise unknown("method", name, [*METHODS, *sorted(installed.names)])
-    kind: type[Method] = installed[name].load()
-    return kind
-
-
-def _read_like(default: object, text: str, setting: str) -> object:
-    try:
-        if isinstance(default, bool):
-            return bool(("false", "true").index(text.lower()))
-        return type(default)(text) if isinstance(default, int | float) else text
-    except ValueError:
-        raise PerdureError(f"{setting} must be a value like {default}, not {text!r}.") from None
+def stored_name(method: Method) -> str:
+    """The name from which `make_method` gives this method back, as a model file keeps it."""
+    kind, installed = type(method), entry_points(group="perdure.methods")
+    if METHODS.get(kind.name) is kind or kind.name in installed.names:
+        return str(method)
+    return f"{kind.__module__}:{kind.__name__}{str(method).removeprefix(kind.name)}"

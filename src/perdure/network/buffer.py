@@ -1,5 +1,7 @@
 """The one buffer, in which every method keeps its examples."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from perdure.errors import PerdureError, unknown
 from perdure.network.base import Network
 from perdure.network.batch import Batch
-from perdure.task import Task
+from perdure.task import Task, rows_at
 
 POLICIES = ("reservoir", "class-balanced", "task-balanced", "per-task")
 _BALANCED_BY = {"class-balanced": "y", "task-balanced": "tasks"}
@@ -66,7 +68,7 @@ class Buffer:
     def column(self, name: str, positions: Tensor | None = None) -> Tensor:
         """A column [seeds, n, ...] at `positions` [seeds, n], or all of it."""
         column = self._state[_key(name)]
-        return column if positions is None else _rows_at(column, positions)
+        return column if positions is None else rows_at(column, positions)
 
     # Writing
 
@@ -77,13 +79,15 @@ class Buffer:
         policies keep the rows of lowest `priority` in each class or task, which is random unless
         it is given as a column.
         """
+        if self.policy == "reservoir" and not self:  # Seeds of a stack can differ in their steps.
+            self._state["seen"] = batch.y.new_zeros(len(batch.y))
         positions = torch.arange(batch.size, device=batch.y.device).expand_as(batch.y)
         self._offer(batch.y, batch.x, positions, columns)
 
     def add_task(self, task: Task, **columns: Tensor) -> None:
         """Offer all of a task's rows, as `add` does. Only those that are kept are built."""
         order = self._network.order(task)
-        columns = {name: _rows_at(column, order) for name, column in columns.items()}
+        columns = {name: rows_at(column, order) for name, column in columns.items()}
         self._offer(task.y.to(order.device).gather(1, order), task, order, columns)
 
     def _offer(
@@ -106,9 +110,9 @@ class Buffer:
             return
         rows = network.stacked(list(takers[:, slots]))
         is_taken, rows = rows >= 0, rows.clamp(min=0)
-        new = {name: _rows_at(column.detach(), rows) for name, column in new.items()}
+        new = {name: rows_at(column.detach(), rows) for name, column in new.items()}
         at = positions.gather(1, rows)
-        new["x"] = network.batch(source, at).x if isinstance(source, Task) else _rows_at(source, at)
+        new["x"] = network.batch(source, at).x if isinstance(source, Task) else rows_at(source, at)
         seeds, places = is_taken.nonzero(as_tuple=True)
         targets = torch.as_tensor(slots, device=rows.device)[places]
         for name, part in new.items():
@@ -140,10 +144,11 @@ class Buffer:
 
     def _reservoir(self, offered: torch.Size) -> np.ndarray:
         """Vitter's reservoir: the nth row of the stream takes a slot with chance memory / n."""
-        seen, room = int(self._state.get("seen", 0)), min(offered[1], self.memory - len(self))
-        self._state["seen"] = torch.tensor(seen + offered[1])
+        count = self._state.get("seen", torch.tensor(0))
+        self._state["seen"], room = count + offered[1], min(offered[1], self.memory - len(self))
         takers, rows = self._appending(offered[0], room), np.arange(room, offered[1])
-        for taker, random in zip(takers, self._network.random("reservoir"), strict=True):
+        counts, randoms = count.expand(offered[0]).tolist(), self._network.random("reservoir")
+        for taker, seen, random in zip(takers, counts, randoms, strict=True):
             slots = random.integers(seen + rows + 1)
             np.maximum.at(taker, slots[slots < self.memory], rows[slots < self.memory])
         return takers
@@ -167,50 +172,34 @@ class Buffer:
 
     # Loading
 
-    def check(self, n_features: int, **columns: int) -> None:
-        """Refuse stored tensors that this buffer cannot have written.
+    def check(self, *_: int, **columns: Sequence[int]) -> None:
+        """Refuse stored tensors that this buffer cannot have written, for `Method.check`.
 
-        Call it once a state is loaded. `columns` gives each further column's number of axes.
+        `columns` gives the largest shape of one row of each further column, such as `logits=[10]`.
         """
         network, state = self._network, self._state
-        if not network.task:
-            return
-        _require(all(name in state for name in ("x", "y")) and state["y"].dim() == 2)
-        shape = (len(network.seeds), len(self))
+        seeds, rows = network.require(
+            "y", (len(network.seeds), None), below=network.n_classes
+        ).shape
         if "sizes" in state:  # Format 1 has GEM's rows in runs of these lengths, one for each task.
-            sizes = state.pop("sizes")
-            _require(sizes.dtype == torch.int64 and sizes.shape == (network.task,))
-            _require(int(sizes.min()) > 0 and sum(sizes.tolist()) == len(self))
-            state["tasks"] = torch.repeat_interleave(sizes).repeat(shape[0], 1)
-        _require(state["x"].shape == (*shape, n_features) and state["x"].dtype == network.dtype)
-        _require(0 < len(self) <= self.memory * (network.task if self.policy == "per-task" else 1))
-        for name, limit in (("y", network.outputs.shape[1]), ("tasks", network.task)):
-            ids = state.get(name, torch.empty(0))
-            _require(ids.dtype == torch.int64 and ids.shape == shape)
-            _require(int(ids.min()) >= 0 and int(ids.max()) < limit)
+            sizes = network.require("sizes", [network.task], below=rows + 1)
+            _require(int(sizes.min()) > 0 and int(sizes.sum()) == rows)
+            state["tasks"] = torch.repeat_interleave(state.pop("sizes")).repeat(seeds, 1)
+        network.require("x", (seeds, rows, network.n_features))
+        network.require("tasks", (seeds, rows), below=network.task)
+        _require(0 < rows <= self.memory * (network.task if self.policy == "per-task" else 1))
         if self.policy == "reservoir":
-            seen = state.get("seen", torch.empty(0))
-            _require(seen.dtype == torch.int64 and seen.dim() == 0)
-            _require(int(seen) < _MOST_SEEN and len(self) == min(int(seen), self.memory))
-        columns |= {"priority": 2} if self.policy in _BALANCED_BY else {}
-        for name, axes in columns.items():
-            column = state.get(_key(name), torch.empty(0))
-            _require(column.dtype == network.dtype and column.dim() == axes)
-            _require(column.shape[:2] == shape)
+            shape = [seeds] if "seen" in state and state["seen"].dim() else []
+            seen = network.require("seen", shape, below=_MOST_SEEN)
+            _require(min(int(seen.min()), self.memory) == rows)
+        columns |= {"priority": []} if self.policy in _BALANCED_BY else {}
+        for name, most in columns.items():
+            column = network.require(_key(name), (seeds, rows, *[None] * len(most)))
+            _require(all(0 < n <= m for n, m in zip(column.shape[2:], most, strict=True)))
 
 
 def _key(column: str) -> str:
     return column if column in _ALWAYS_KEPT else _EXTRA + column
-
-
-def _rows_at(column: Tensor, positions: Tensor) -> Tensor:
-    """Each seed's own choice of rows from `column` [seeds, rows, ...]."""
-    seeds = torch.arange(len(positions), device=positions.device).unsqueeze(1)
-    if column.dim() == 2 or not column.is_contiguous():
-        return column[seeds, positions]
-    # Selecting whole rows of a matrix copies them several times faster than indexing does.
-    rows = column.flatten(0, 1).index_select(0, (positions + seeds * column.shape[1]).flatten())
-    return rows.view(*positions.shape, *column.shape[2:])
 
 
 def _require(holds: bool) -> None:

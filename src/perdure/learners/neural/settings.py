@@ -15,7 +15,7 @@ from perdure.learners.neural.loop import rows_at_once
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.neural.optimizers import OPTIMIZERS, SCHEDULES, Constant, Optimizer, named
 from perdure.learners.scaling import SCALINGS
-from perdure.methods import METHODS, Method, make_method
+from perdure.methods import METHODS, Method, make_method, stored_name
 
 OPTIMIZER_STATES = ("keep", "reset")
 _MOST = {"hidden": 8_192, "depth": 1_000, "batch_size": 65_536, "epochs": 10_000}
@@ -151,13 +151,13 @@ class NetworkSettings(LearnerSettings):
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        method = make_method(str(stored.get("method", cls.method)))
+        method = make_method(str(stored.get("method", cls.method)), imports=False)
         settings = super().from_stored({**stored, "method": method})
         settings._refuse_pictures()
         return settings
 
     def stored(self) -> dict[str, Any]:
-        stored = super().stored() | {"head": self.head, "method": str(self.built_method)}
+        stored = super().stored() | {"head": self.head, "method": stored_name(self.built_method)}
         return {
             name: v for name, v in stored.items() if name not in ("fast", "backbone", "augment")
         }
