@@ -10,13 +10,16 @@ from perdure.errors import PerdureWarning
 from perdure.inputs.sources import ReadOptions, open_source
 
 
-def read(data, *, labels=None, known=None, classes=(), label_use="required", **options):
+def read(
+    data, *, labels=None, weights=None, known=None, classes=(), label_use="required", **options
+):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PerdureWarning)
         source = open_source(
             data,
             ReadOptions(**options),
             labels=labels,
+            weights=weights,
             known=known,
             classes=classes,
             label_use=label_use,
@@ -27,6 +30,8 @@ def read(data, *, labels=None, known=None, classes=(), label_use="required", **o
         header=source.header,
         features=np.concatenate([chunk.features for chunk in chunks]),
         labels=[label for chunk in chunks for label in chunk.labels or ()],
+        weights=[w for chunk in chunks if chunk.weights is not None for w in chunk.weights],
+        roles={column.name: column.role for column in source.description.inputs},
         cells=[list(cells) for chunk in chunks for cells in chunk.cells],
         usable=[bool(usable) for chunk in chunks for usable in chunk.usable],
         said=" ".join(str(w.message) for w in caught if w.category is PerdureWarning),

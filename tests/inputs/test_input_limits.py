@@ -17,12 +17,14 @@ from perdure.errors import PerdureError
 from perdure.inputs import limits
 from perdure.inputs.pictures import open_picture
 from perdure.inputs.sources import open_source
+from perdure_runtime.pictures import MAX_PIXELS
 
 
 def test_the_docs_state_the_limits_that_hold():
     page = (Path(__file__).parents[2] / "docs" / "inputs.md").read_text(encoding="utf-8")
     stated = re.findall(r"\| ([\d,]+) \|$", page.partition("## Limits")[2], re.MULTILINE)
-    assert stated == [f"{value:,}" for name, value in vars(limits).items() if name.isupper()]
+    held = [value for name, value in vars(limits).items() if name.isupper()]
+    assert stated == [f"{value:,}" for value in (*held, MAX_PIXELS)]
 
 
 def test_too_many_features(tmp_path):

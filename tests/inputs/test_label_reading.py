@@ -49,7 +49,7 @@ def test_a_blank_label_names_its_place(blank):
 
 
 @pytest.mark.parametrize(
-    ("taught", "given"), [("cat", "Cat"), ("7", "7.0"), ("a b", "a_b"), ("d'Asti", "d’Asti")]
+    ("taught", "given"), [("cat", "Cat"), ("7", "7."), ("a b", "a_b"), ("d'Asti", "d’Asti")]
 )
 def test_a_label_that_nearly_spells_a_class_is_pointed_out(tmp_path, taught, given):
     got = read(table_of(tmp_path, [given]), classes=[taught])
@@ -59,3 +59,104 @@ def test_a_label_that_nearly_spells_a_class_is_pointed_out(tmp_path, taught, giv
 
 def test_a_sign_makes_another_label(tmp_path):
     assert read(table_of(tmp_path, ["-1", "1", "1-2", "12", "A", "A-"])).said == ""
+
+
+@pytest.mark.parametrize(
+    ("given", "classes", "expected"),
+    [
+        (["0.0", "1.0"], [], ["0", "1"]),
+        (["1.0", "1.5"], [], ["1.0", "1.5"]),
+        (["1.0", "1.5"], ["1"], ["1", "1.5"]),
+        (["1.0", "1"], [], ["1.0", "1"]),
+        (["0.0", "1.0"], ["0.0", "1.0"], ["0.0", "1.0"]),
+    ],
+)
+def test_whole_numbers_written_as_floats_are_the_same_classes(tmp_path, given, classes, expected):
+    assert read(table_of(tmp_path, given), classes=classes).labels == expected
+
+
+SEVERAL = [("a", "b c"), (), ("b c",)]
+
+
+def test_a_list_of_one_is_its_label_and_a_longer_one_points_to_multi_label(tmp_path):
+    assert read([{"a": 1, "label": ["x"]}, {"a": 2, "label": "[PAD]"}]).labels == ["x", "[PAD]"]
+    for label in (["x", "y"], [], {"choices": ["x"]}, [{"value": 1}]):
+        with pytest.raises(PerdureError, match=r"Row 0 .*--multi-label"):
+            read([{"a": 1, "label": label}])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["b c|a", "", "b c"],
+        ["a; b c", "", "b c;"],
+        ["a,b c,a", " ", "b c"],
+        [["a", "b c"], [], ["b c"]],
+        [np.array(["a", "b c"]), np.array([], str), np.array(["b c"])],
+    ],
+)
+def test_several_labels_are_read_from_every_format(tmp_path, cells):
+    frame = pd.DataFrame({"n": [1, 2, 3], "labels": cells})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    for data in (frame, *tmp_path.iterdir()):
+        first = read(data, multi_label=True)
+        assert first.labels == read(data, known=first.description).labels == SEVERAL
+    assert read(np.eye(3), labels=cells, multi_label=True).labels == SEVERAL
+
+
+def test_columns_of_0_and_1_are_labels_and_more_may_arrive(tmp_path):
+    path = write(tmp_path / "t.csv", "n,a,b c,flag\n2.5,1,1,0\n3,0,,1\n4,0.0,TRUE,1\n")
+    assert "'a', 'b c', 'flag'" in read(path, multi_label=True).said
+    first = read(path, multi_label=True, label=["a", "b c"])
+    assert (first.labels, list(first.roles)) == (SEVERAL, ["n", "flag"])
+    later = write(tmp_path / "later.csv", "n,flag,a,new\n1,1,0,1\n")
+    assert read(later, known=first.description).labels == [("new",)]
+    marks = pd.DataFrame({"a": [1, 0, 0], "b c": [True, False, True]})
+    assert read(np.eye(3), labels=marks, multi_label=True).labels == SEVERAL
+    with pytest.raises(PerdureError, match=r"Row 2 .* '2.5' for the label 'n'"):
+        read(path, multi_label=True, label=["a", "n"])
+    with pytest.raises(PerdureError, match="need a multi-label model"):
+        read(path, label=["a", "b c"])
+    with pytest.raises(PerdureError, match="set up with one label"):
+        read(path, multi_label=True, known=read(path, label="a").description)
+
+
+def test_weights_are_remembered_and_never_a_feature(tmp_path):
+    path = write(tmp_path / "t.csv", "n,w,label\n1,2,x\n2,0,y\n3,0.5,z\n")
+    first = read(path, weight="w")
+    beside = read([[1], [2], [3]], labels=["x", "y", "z"], weights=[2, 0, 0.5])
+    for got in (first, read(path, known=first.description), beside):
+        assert got.features.tolist() == [[1], [3]]
+        assert (got.labels, got.weights) == (["x", "z"], [2, 0.5])
+    assert read(path, known=first.description, label_use="ignored").usable == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("-1", "weight -1"), ("", "no weight"), ("x", "'x'")]
+)
+def test_a_bad_weight_names_its_row(tmp_path, cell, message):
+    with pytest.raises(PerdureError, match=f"Row 3 .*{message}"):
+        read(write(tmp_path / "t.csv", f"n,w,label\n1,1,x\n2,{cell},y\n"), weight="w")
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "n,input_label,label,confidence,label_2,confidence_2\n"
+        "1,a,'+ve,0.9,b,0.1\n2,b,unknown,0.5,b,0.4\n3,b,b,0.8,a,0.1\n",
+        "n,label,guess,group,group_size,novelty\n1,'+ve,b,1,4,0.5\n2,,b,1,4,0.6\n3,b,a,2,1,0.7\n",
+    ],
+)
+def test_a_reviewed_sheet_adds_neither_classes_nor_features(tmp_path, sheet):
+    path = write(tmp_path / "t.csv", sheet)
+    for known in (None, read(write(tmp_path / "first.csv", "n,label\n1,b\n")).description):
+        got = read(path, known=known)
+        assert (got.features.tolist(), got.labels) == ([[1], [3]], ["+ve", "b"])
+        assert "no label yet (1): row 3" in got.said
+
+
+def test_rows_with_no_label_are_skipped_on_request(tmp_path):
+    got = read(table_of(tmp_path, ["x", "", "unknown"]), label_use="partial")
+    assert (got.labels, got.usable) == (["x", "unknown"], [True, False, True])

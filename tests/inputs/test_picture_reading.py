@@ -140,5 +140,5 @@ def test_a_thin_strip_is_encoded_from_its_middle(tmp_path, timm_encoder):
     strip[:, 99_000:101_000] = 200
     Image.fromarray(strip).save(tmp_path / "strip.png")
     Image.new("RGB", (9, 9), (200, 200, 200)).save(tmp_path / "square.png")
-    square, thin = read(tmp_path, encoder=timm_encoder, label_use="ignored").features
+    square, thin = read(tmp_path, encoder=timm_encoder, crop=True, label_use="ignored").features
     np.testing.assert_allclose(thin, square, atol=1e-5)

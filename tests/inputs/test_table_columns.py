@@ -74,12 +74,11 @@ def test_an_option_that_would_do_nothing_is_refused(tmp_path, option):
         read(write(tmp_path / "t.csv", "a,label\n1,x\n"), **option)
 
 
-def test_the_text_column_is_inferred_only_when_it_is_the_only_one(tmp_path, text_encoder):
+def test_text_columns_are_inferred(tmp_path, text_encoder):
     single = write(tmp_path / "one.csv", "id,message,label\n1,my card,x\n")
     assert read(single, encoder=text_encoder).description.text == "message"
     double = write(tmp_path / "two.csv", "subject,message,label\nlost,where is my card,x\n")
-    with pytest.raises(PerdureError, match="--text message"):
-        read(double, encoder=text_encoder)
+    assert read(double, encoder=text_encoder).roles == {"subject": "category", "message": "text"}
 
 
 def test_a_lone_column_of_texts_may_hold_commas_and_gaps(tmp_path, text_encoder):
@@ -88,8 +87,9 @@ def test_a_lone_column_of_texts_may_hold_commas_and_gaps(tmp_path, text_encoder)
     ).description
     path = write(tmp_path / "b.csv", "text\nyes, please\n\nno, thanks\n")
     got = read(path, known=known, label_use="ignored")
-    assert got.cells == [["yes, please"], ["no, thanks"]]
-    assert "Skipped empty rows (1): row 3" in got.said
+    assert got.cells == [["yes, please"], [""], ["no, thanks"]]
+    assert got.usable == [True, False, True]
+    assert "Skipped empty texts (1): row 3" in got.said
 
 
 def test_rows_keep_their_order_and_numbers_across_chunks(tmp_path):

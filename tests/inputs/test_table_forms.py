@@ -11,6 +11,7 @@ import pytest
 
 from inputs.samples import read, write
 from perdure.errors import PerdureError
+from perdure.inputs.sources import InputDescription
 
 NUMBERS = "width,leaf area,label\n1.5,-2,café\n0.25,1200.5,tea\n3,7,café\n"
 FEATURES = [[1.5, -2], [0.25, 1200.5], [3, 7]]
@@ -105,6 +106,9 @@ def test_a_form_of_a_text_table_gives_its_texts(tmp_path, text_encoder, clean_te
         ("1,234;x\n2;y", {"decimal": "."}, [1234, 2]),
         ("−3;x\n1,5E+02;y", {}, [-3, 150]),
         ("TRUE;x\nfalse;y", {}, [1, 0]),
+        ("$10.50;x\n-$1,200.25;y", {}, [10.5, -1200.25]),
+        ("10,5 €;x\n12,5 %;y", {}, [10.5, 0.125]),
+        ("\uff11\uff12;x\n10%;y", {}, [12, 0.1]),
     ],
 )
 def test_numbers_that_can_mean_one_thing_are_read(tmp_path, rows, options, expected):
@@ -121,22 +125,24 @@ def test_numbers_that_can_mean_one_thing_are_read(tmp_path, rows, options, expec
         ("a,b\n1,2\n", "--label.*'a', 'b'"),
         ("a,a,label\n1,2,x\n", "2 columns named 'a'"),
         ("a,label\n1,x\n2,\n", "Row 3 .* no label"),
-        ("a,b,label\n1,2,x\n,3,y\n", "Row 3 .* column 'a', is empty"),
-        ("a,label\n1,x\n2,x\nNaN,y\n", "Row 4 .* 'NaN', which is not a number"),
+        ("a,b,label\n1,2,x\n3,4,x\n5,six,y\n", "Row 4 .* column 'b', holds 'six', which is not a"),
+        ("a,label\n1,x\n10²,y\n", "Row 3 .* '10²', which is not a number"),
+        ("a,label\n1,x\n2,#N/A\n", "Row 3 .* spreadsheet error #N/A"),
+        ("\ufeff\ufeff", "is empty"),
+        ("__label__a Where is it?\n__label__b Thanks\n", "label in cells of their own"),
         ("a,label\n1,x\n2,x\ninf,y\n", "Row 4 .* 'inf'"),
         ("a,label\n1,x\n2,x\n1_0,y\n", "Row 4 .* '1_0'"),
         ("a,label\n1,x\n1e39,y\n", "Row 3 .* too large"),
         ("a;label\n1,234;x\n2;y\n", "'1,234'.*--decimal"),
         ("a;label\n1.234;x\n2;y\n", "'1.234'.*--decimal"),
         ("a;label\n1,5;x\n2,5;x\n3.5;y\n", "Row 4 .* decimal mark in this file is ','"),
-        ("a,colour,label\n1,red,x\n2,blue,y\n", "'colour'.*--ignore colour"),
         ("a,b,label\n1,2,x\n3,4,y\n5,6,5,x\n", "Row 4 .* 4 cells where the header has 3"),
         ("a,b,label\n1,2,x\n3,4,y\n5,6", "Row 4 .* 2 cells"),
         ("label,a\nx,1\ny,2\nTotal,3\n", "Row 4 .* summary"),
         ("text,label\nhello,a\nyes, please,b\n", "Row 3 .* must be in quotes"),
         ('text,label\nhello,a\n"open,b\nmore,c\n', "Row 3 .* quote"),
-        ('vector,label\n"[1, 2]",a\n', "'vector' .* lists"),
-        ("file,label\n1.jpg,a\n", "'file' .* names of pictures"),
+        ('vector,label\n"[1, 2]",a\n', "lists .*'vector'"),
+        ("file,label\n1.jpg,a\n", "names of pictures.*'file'"),
         ("a,label\n1,café\n".encode("cp1252"), "--encoding"),
         ("a,label\n1,x\n".encode("utf-16"), "--encoding"),
         ("a,label\n1,x\n".encode("utf-16-le"), "--encoding"),
@@ -172,15 +178,16 @@ def test_every_format_gives_the_same_rows(tmp_path, name):
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".jsonl"])
-def test_a_missing_value_is_named_in_every_format(tmp_path, suffix):
+def test_a_missing_value_is_a_gap_but_is_named_for_a_model_that_takes_none(tmp_path, suffix):
     frame = pd.DataFrame({"a": [1.0, None], "label": ["x", "y"]})
     path = tmp_path / f"t{suffix}"
     if suffix == ".jsonl":
         write(path, '{"a": 1, "label": "x"}\n{"label": "y"}\n')
     else:
         (frame.to_parquet if suffix == ".parquet" else frame.to_excel)(path, index=False)
+    np.testing.assert_array_equal(read(path).features, [[1], [np.nan]])
     with pytest.raises(PerdureError, match="column 'a', is empty"):
-        read(path)
+        read(path, known=InputDescription("numbers", 1, "label", columns=("a",)))
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".xlsx", ".jsonl", ".npz"])
@@ -262,5 +269,5 @@ def test_mangled_tables_are_read_or_refused_but_never_crash(tmp_path):
             refused += 1
         else:
             assert len(got.features) == len(got.labels) == len(got.cells)
-            assert np.isfinite(got.features).all()
+            assert not np.isinf(got.features).any()
     assert 0 < refused < 400

@@ -128,8 +128,10 @@ def check_numeric(x: StoredArray) -> None:
         raise PerdureError(f"{x.name!r} in {x.path} must hold numbers, not {x.dtype}.")
 
 
-def check_labels(y: StoredArray, x: StoredArray) -> None:
-    """Refuse anything but one label for each row of `x`."""
+def check_labels(y: StoredArray, x: StoredArray, multi_label: bool = False) -> None:
+    """Refuse anything but one label for each row of `x`, or one row of labels."""
+    if multi_label and len(y) == len(x) and len(y.shape) <= 2:
+        return
     if y.dtype.itemsize > 4 * MAX_LABEL_CHARACTERS:
         raise PerdureError(
             f"{y.name!r} in {y.path} has labels longer than the limit of "
@@ -143,11 +145,18 @@ def check_labels(y: StoredArray, x: StoredArray) -> None:
         )
 
 
-def check_finite(block: np.ndarray, where: str, start: int = 0) -> None:
-    """Name the first NaN, infinity or value too large for float32 in `block` [rows, features]."""
+def check_finite(
+    block: np.ndarray, where: str, start: int = 0, gaps: np.ndarray | bool = False
+) -> None:
+    """Name the first infinity or value too large for float32 in `block` [rows, features].
+
+    NaN is named too, except in the features that `gaps` marks.
+    """
     if block.dtype.kind != "f":
         return
     usable = np.abs(block) <= min(np.finfo(np.float32).max, np.finfo(block.dtype).max)
+    if np.any(gaps):
+        usable |= np.isnan(block) & gaps
     if not usable.all():
         row, column = np.argwhere(~usable)[0]
         raise PerdureError(

@@ -17,13 +17,14 @@ def listed(names: Sequence[object], total: int | None = None, shown: int = SHOWN
 class Notices:
     """Counts events by kind, and keeps only the first few examples of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: int = SHOWN) -> None:
+        self._shown = shown
         self._counts: dict[str, int] = {}
         self._examples: dict[str, list[str]] = {}
 
     def add(self, kind: str, example: object) -> None:
         self._counts[kind] = self._counts.get(kind, 0) + 1
-        if self._counts[kind] <= SHOWN:
+        if self._counts[kind] <= self._shown:
             self._examples.setdefault(kind, []).append(str(example))
 
     def __str__(self) -> str:
@@ -31,7 +32,7 @@ class Notices:
 
     def _sentences(self) -> list[str]:
         return [
-            f"{kind} ({count:,}): {listed(self._examples[kind], count)}."
+            f"{kind} ({count:,}): {listed(self._examples[kind], count, self._shown)}."
             for kind, count in self._counts.items()
         ]
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from perdure.errors import PerdureError
 from perdure.inputs.chunks import Source
-from perdure.inputs.description import column_key
 from perdure.teaching.knowledge import Knowledge
+from perdure_runtime.cells import column_key
 
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?%?\s*$))")
 

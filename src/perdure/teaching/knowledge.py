@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.features import Block
 from perdure.formats.model import Label
 from perdure.inputs.description import InputDescription
 from perdure.inputs.labels import label_text
@@ -28,8 +27,14 @@ _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 def problem_of(description: InputDescription, seed: int, device: str, classes: int = 0) -> Problem:
-    blocks = (Block("embedding", description.n_features),) if description.encoder else ()
-    return Problem(description.n_features, classes, (seed,), device, blocks=blocks)
+    return Problem(
+        description.n_features,
+        classes,
+        (seed,),
+        device,
+        blocks=description.blocks,
+        multi_label=description.multi_label,
+    )
 
 
 @dataclass(frozen=True, eq=False)
