@@ -3,11 +3,15 @@
 import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import distributed
 import numpy as np
+import pytest
 
 import perdure
+from perdure.bench import cluster as on_cluster
+from perdure.bench import runner
 from research.samples import blob_dataset
 
 
@@ -33,3 +37,21 @@ def test_a_sweep_survives_a_killed_worker_and_gets_the_local_figures(tmp_path):
     for there, here in zip(remote, perdure.run(experiment, jobs=1), strict=True):
         assert there.settings == here.settings
         np.testing.assert_array_equal(there.accuracy, here.accuracy)
+
+
+def test_no_workers_is_said_and_a_worker_of_another_algorithm_is_refused(monkeypatch):
+    monkeypatch.setattr(on_cluster, "PATIENCE_SECONDS", 0.1)
+    experiment = perdure.Experiment("split", data=blob_dataset(), heads="mlp", seeds=1)
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=0, processes=False, **local) as cluster:
+        said = []
+
+        def send_a_stranger(message, *_, **__):
+            said.append(str(message))
+            monkeypatch.setattr(runner, "ALGORITHM_VERSION", 99)
+            cluster.scale(1)
+
+        monkeypatch.setattr(on_cluster, "warnings", SimpleNamespace(warn=send_a_stranger))
+        with pytest.raises(perdure.PerdureError, match="version 99 of the algorithms"):
+            perdure.run(experiment, scheduler=cluster.scheduler_address)
+    assert said[0].startswith("The scheduler has no workers.")

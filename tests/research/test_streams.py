@@ -157,7 +157,7 @@ def test_each_domain_is_a_task_with_its_own_test_rows():
     np.testing.assert_allclose(result.accuracy[0, 1:], [[100, np.nan], [0, 100]], atol=2)
 
 
-@pytest.mark.parametrize("method", ["naive", "joint"])
+@pytest.mark.parametrize("method", ["naive", "er:memory=5", "der:memory=20", "joint"])
 def test_unequal_seeds_and_a_grids_rates_share_a_stack_and_keep_their_figures(method):
     even = blob_dataset(rows=900)
     keep = np.random.default_rng(0).random(900) < (even.y_train + 4) / 9

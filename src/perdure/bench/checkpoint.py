@@ -50,6 +50,7 @@ class Checkpoint:
             state = safetensors.numpy.load(self._path.read_bytes())
             plain = json.loads(state.pop(_FIGURES).tobytes())
             figures = Figures(**plain | {k: np.array(plain[k]) for k in ("accuracy", "anytime")})
+            learner.fork().load_state(state)  # A state that is refused must leave no trace.
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
             return None
         learner.load_state(state)

@@ -19,7 +19,7 @@ from perdure.errors import PerdureError, unknown
 from perdure.learners.base import LearnerSettings
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.registry import learner_settings
-from perdure.methods import Method, make_method
+from perdure.methods import Method, beside, make_method
 from perdure.progress import Progress, silent
 
 LISTS = ("heads", "methods", "lr")
@@ -136,7 +136,9 @@ class Experiment(Scenario):
     @classmethod
     def from_keys_of(cls, path: Path, keys: Mapping[str, Any]) -> "Experiment":
         """`from_keys`, with a method such as `mine:MyMethod` taken from beside the file `path`."""
-        return cls.from_keys(keys)
+        with beside(path.parent):
+            experiment = cls.from_keys(keys)
+            return replace(experiment, methods=[make_method(one) for one in experiment.methods])
 
     @property
     def seed_list(self) -> list[int]:

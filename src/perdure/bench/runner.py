@@ -97,7 +97,8 @@ class Setting:
         if settings.needs_boundaries and not self.scenario.has_boundaries:
             raise PerdureError(
                 f"{name} must be told where each task ends, and blurry has no boundaries. Choose "
-                "the scenario split, or an online method such as der, er-ace or mir."
+                "the scenario split, or an online method: der, er-ace, mir, or "
+                "er:policy=reservoir,update=step."
             )
         if settings.needs_task_id and self.scenario.protocol == "class":
             raise PerdureError(
