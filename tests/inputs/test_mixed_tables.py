@@ -68,7 +68,7 @@ def test_each_column_gives_its_block(tmp_path, known):
 
 
 def test_new_values_change_no_width_and_two_sites_still_fit(tmp_path, known):
-    path = write(tmp_path / "t.csv", "Age,City,Paid,label\nn/a,  New  YORK,NO,c\n1,3.0,NA,c\n")
+    path = write(tmp_path / "t.csv", "Age,City,Paid,label\nn/a,  New  YORK\u200b,NO,c\n1,3.0,NA,c\n")
     expected = [
         [NAN, *vector("city", "new york"), *vector("paid", "no")],
         [1, *vector("city", "3"), *vector("paid", "")],
@@ -181,6 +181,8 @@ def table_of(tmp_path, **columns):
         ("c", ["United States of America"] * 3 + ["Peru"], "category"),
         ("c", ["where is my card", "it has not come yet"], "text"),
         ("c", ["我的银行卡在哪里呢请问", "我想要退款可以吗谢谢"], "text"),
+        ("c", ["where is the card I ordered"] * 4, "text"),
+        ("c", ["15 Jan 2024", "February 3, 2024"], None),
         ("c", ["$10.50", "?", "3"], "number"),
         ("sentence", ["12", "36"], "number"),
         ("c", ["2", "4", "5more"] * 3, "either"),

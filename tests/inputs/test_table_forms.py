@@ -107,6 +107,7 @@ def test_a_form_of_a_text_table_gives_its_texts(tmp_path, text_encoder, clean_te
         ("−3;x\n1,5E+02;y", {}, [-3, 150]),
         ("TRUE;x\nfalse;y", {}, [1, 0]),
         ("$10.50;x\n-$1,200.25;y", {}, [10.5, -1200.25]),
+        ("(1.5);x\n($2);y", {}, [-1.5, -2]),
         ("10,5 €;x\n12,5 %;y", {}, [10.5, 0.125]),
         ("\uff11\uff12;x\n10%;y", {}, [12, 0.1]),
     ],

@@ -8,6 +8,8 @@ import unicodedata
 
 import numpy as np
 
+from perdure_runtime.texts import tidy
+
 EMPTY = frozenset({"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
 """What stands for an empty cell among numbers and categories, in any case."""
 
@@ -24,6 +26,7 @@ LARGEST = float(np.finfo(np.float32).max)
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _CURRENCY = re.compile("[$¢£¥\u20a0-\u20c0] ?")
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 
@@ -55,7 +58,8 @@ def is_empty(cell: str) -> bool:
 
 def category_key(cell: str) -> str:
     """One spelling of a category: `New  York` is `new york`, `3.0` is `3`, and `n/a` is empty."""
-    key = _folded(cell).removeprefix("'")  # The apostrophe that stops a spreadsheet's formula.
+    # A leading apostrophe is the one that stops a spreadsheet's formula.
+    key = _folded(tidy(_INVISIBLE.sub("", cell))).removeprefix("'")
     whole = _WHOLE.fullmatch(key)
     return "" if key in EMPTY else whole[1] if whole else key
 
@@ -72,16 +76,13 @@ def category_vector(column: str, value: object, width: int) -> np.ndarray:
 
 
 def numeral(cell: str) -> tuple[str, bool]:
-    """A cell without its currency sign or percent sign, and whether it had the latter."""
-    text = (
-        "".join(  # NFKC alone would make 102 of 10².
-            one if unicodedata.category(one) == "No" else unicodedata.normalize("NFKC", one)
-            for one in cell
-        )
-        if not cell.isascii()
-        else cell
-    )
+    """A cell without its currency or percent sign, and whether it had the latter. (5) is -5."""
+    text = cell
+    if not any(unicodedata.category(one) == "No" for one in set(cell)):  # 10² is not 102.
+        text = unicodedata.normalize("NFKC", cell)
     text = _CURRENCY.sub("", text.replace("−", "-"), count=1).strip().removeprefix("'")
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"
     return text.removesuffix("%").rstrip(), text.endswith("%")
 
 

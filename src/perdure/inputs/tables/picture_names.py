@@ -27,9 +27,10 @@ class PictureFinder:
         self._name, self._folder = file.name, file.folder
         self._searches = file.length is None
 
-    def finds(self, cells: Sequence[str]) -> bool:
-        """Whether any of the first names has its file."""
-        return self._folder is not None and any(map(self._files, cells[:_NAMES_TRIED]))
+    def share_found(self, cells: Sequence[str]) -> float:
+        """Of the first names, the share that have their file."""
+        tried = cells[:_NAMES_TRIED] if self._folder else ()
+        return sum(bool(self._files(name)) for name in tried) / max(len(tried), 1)
 
     def picture(self, cell: str) -> Picture | None:
         """None for an empty cell. A name with no file gives a path that will prove unreadable."""

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from statistics import median
 from typing import Literal, NamedTuple
 
 from perdure.inputs.description import Role
@@ -20,11 +21,17 @@ _ID_NAME = re.compile(
 )
 _CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date of .*|(created|updated) at")
-_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4}))([ T]\d\d?:.*)?")
-_PICTURE_NAME = re.compile(r"image|img|picture|photo|file")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4})"
+    rf"|(\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](\d\d|\d{{4}}))(,?[ T]\d\d?:.*)?",
+    re.IGNORECASE,
+)
+_PICTURE_NAME = re.compile(r"\b(image|img|picture|photo|file)")
 _ROWS_TO_SUSPECT_COUNTING = 8
 _ROWS_TO_SUSPECT_IDS = 30
 _WORDS_IN_A_TEXT = 2.5
+_WORDS_IN_A_REPEATED_TEXT = 5
 _VALUES_SHOWN = 5
 
 IDS = "Left out columns of ids or dates; give one a role (--number, --category, --text) to use it"
@@ -51,9 +58,9 @@ def judge(table: Table, position: int, finder: PictureFinder, alone: bool) -> Ve
     if any(isinstance(row[position], PictureCell) for row in table.sample.cells):
         return Verdict("image")
     if cells and all(map(has_picture_suffix, cells)):
-        return Verdict("image") if finder.finds(cells) else Verdict(None, _NO_PICTURES)
+        return Verdict("image") if finder.share_found(cells) else Verdict(None, _NO_PICTURES)
     may_name_files = bool(_PICTURE_NAME.search(column_key(name))) and _shape(cells) == "code"
-    if (may_name_files or (alone and _is_id(name))) and finder.finds(cells):
+    if (may_name_files or (alone and _is_id(name))) and finder.share_found(cells) > 0.5:
         return Verdict("image")
     if name in table.file.index or _is_id(name) or _is_date(name, cells):
         return Verdict(None, IDS)
@@ -88,13 +95,12 @@ def shown(table: Table, position: int) -> str:
 
 
 def _shape(cells: Sequence[str]) -> Literal["sentence", "code", "words"]:
-    """Mostly distinct cells of several words are sentences, and those of one word are codes."""
-    if 2 * len(set(cells)) <= len(cells):
-        return "words"
-    lengths = [count_words(cell[:200]) for cell in cells]
-    if sum(lengths) >= _WORDS_IN_A_TEXT * len(cells):
+    """A category's name may have several words too, but it comes again and again."""
+    lengths = [count_words(cell[:200]) for cell in cells] or [0]
+    are_distinct = 2 * len(set(cells)) > len(cells)
+    if median(lengths) >= (_WORDS_IN_A_TEXT if are_distinct else _WORDS_IN_A_REPEATED_TEXT):
         return "sentence"
-    return "code" if max(lengths) == 1 else "words"
+    return "code" if are_distinct and max(lengths) == 1 else "words"
 
 
 def count_words(text: str) -> float:
