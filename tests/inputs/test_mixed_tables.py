@@ -68,7 +68,9 @@ def test_each_column_gives_its_block(tmp_path, known):
 
 
 def test_new_values_change_no_width_and_two_sites_still_fit(tmp_path, known):
-    path = write(tmp_path / "t.csv", "Age,City,Paid,label\nn/a,  New  YORK\u200b,NO,c\n1,3.0,NA,c\n")
+    path = write(
+        tmp_path / "t.csv", "Age,City,Paid,label\nn/a,  New  YORK\u200b,NO,c\n1,3.0,NA,c\n"
+    )
     expected = [
         [NAN, *vector("city", "new york"), *vector("paid", "no")],
         [1, *vector("city", "3"), *vector("paid", "")],

@@ -29,6 +29,7 @@ class Batch:
         cells: as in `Chunk`.
         inputs: each input's values for every row: text, or pictures with None for an empty cell.
         place: says where the row at a position is, as in "row 7".
+        reached: told what share of the rows has been done.
         labels: every row's label, with None for a row that is to be skipped for lack of one.
         weights: every row's weight.
     """
@@ -36,6 +37,7 @@ class Batch:
     cells: Sequence[Sequence[str]]
     inputs: Sequence[Sequence[Any]]
     place: Callable[[int], str]
+    reached: Callable[[float], None]
     labels: Sequence[RowLabel | None] | None = None
     weights: np.ndarray | None = None
 
@@ -90,6 +92,7 @@ class Featuriser:
         numbers, any_usable = numbers or NumberReader(), False
         for batch in batches:
             chunk = self._chunk(batch, notices, numbers)
+            batch.reached(1)
             any_usable |= bool(chunk.usable.any())
             yield chunk
         of_pictures = self.description.kind == "images"
@@ -106,12 +109,10 @@ class Featuriser:
         columns = self.description.inputs
         usable = wanted_rows(len(batch.cells), batch.labels, batch.weights, batch.place, notices)
         rows = np.flatnonzero(usable).tolist()
-        inputs = batch.inputs
+        wanted = replace(batch, place=lambda at: batch.place(rows[at]))
         if len(rows) < len(usable):
-            inputs = [list(compress(values, usable)) for values in inputs]
-        features, filled = self._features(
-            inputs, lambda at: batch.place(rows[at]), notices, numbers
-        )
+            wanted = replace(wanted, inputs=[list(compress(one, usable)) for one in batch.inputs])
+        features, filled = self._features(wanted, notices, numbers)
         usable[rows] = filled
         return Chunk(
             batch.cells,
@@ -123,24 +124,20 @@ class Featuriser:
         )
 
     def _features(
-        self,
-        inputs: Sequence[Sequence[Any]],
-        place: Callable[[int], str],
-        notices: Notices,
-        numbers: NumberReader,
+        self, batch: Batch, notices: Notices, numbers: NumberReader
     ) -> tuple[np.ndarray, np.ndarray]:
         """Features [rows, width], and which rows have something to classify by."""
-        description, count = self.description, len(inputs[0])
+        description, count, place = self.description, len(batch.inputs[0]), batch.place
         columns = description.inputs
         features = np.zeros((count, description.n_features), "f4" if description.encoder else "f8")
         starts = accumulate((column.width for column in columns), initial=0)
         # Among numbers and categories alone, even a row of empty cells says something.
         filled, skipped = np.full(count, not self._encoders), np.zeros(count, bool)
         numeric: list[tuple[int, str, Sequence[str]]] = []
-        for column, start, values in zip(columns, starts, inputs, strict=False):
+        for column, start, values in zip(columns, starts, batch.inputs, strict=False):
             part = features[:, start : start + column.width]
             if column.encoder:
-                given, encoded = self._encode(column, values, part, place, notices)
+                given, encoded = self._encode(column, values, part, batch, notices)
                 filled |= encoded
                 skipped |= given & ~encoded & (column.role == "image")
                 continue
@@ -174,22 +171,23 @@ class Featuriser:
         column: Column,
         values: Sequence[Any],
         out: np.ndarray,
-        place: Callable[[int], str],
+        batch: Batch,
         notices: Notices,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fill `out`. Gives which rows had a value, and which of them could be encoded."""
         encoder = self._encoders[column.role]
         if column.role == "text":
-            places = [place(row) for row in range(len(values))]
+            places = [batch.place(row) for row in range(len(values))]
             encoded, rows = text_features(encoder, values, places, notices, cached=self._cached)
             out[encoded] = rows
             return encoded, encoded
         given = np.array([value is not None for value in values], bool)
         encoded = np.zeros(len(values), bool)
         found = encode_pictures(encoder, compress(values, given), notices, cached=self._cached)
-        for row, vector in zip(np.flatnonzero(given), found, strict=True):
+        for row, vector in zip(np.flatnonzero(given).tolist(), found, strict=True):
             if vector is not None:
                 out[row], encoded[row] = vector, True
+            batch.reached((row + 1) / len(values))
         return given, encoded
 
 

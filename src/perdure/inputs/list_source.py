@@ -18,8 +18,6 @@ from perdure.inputs.notices import Notices
 from perdure.inputs.pictures import Picture, picture_name
 from perdure.inputs.tables.columns import TEXTS_ALONE, main_text
 
-_PICTURES_AT_ONCE = 128
-
 Listing = Callable[[Notices], Iterable[tuple[Any, RowLabel | None]]]
 """Lists the items with their labels anew, and notes what it passes over."""
 
@@ -89,8 +87,8 @@ def _open(
     roles = [(column.name, column.role) for column in known.inputs] if known else [("", role)]
     featuriser = Featuriser(name, roles, request, count if in_memory else None)
     columns = featuriser.description.inputs
+    activity = f"Encoding {name}"
     absent = [column.name for column in columns if filled and column.name != filled.name]
-    size = min(featuriser.rows_at_once(), _PICTURES_AT_ONCE if role == "image" else count + 1)
 
     def batch(start: int, items: Sequence[Any], labels: Sequence[RowLabel | None]) -> Batch:
         empty: dict[Role, Any] = {"image": None}
@@ -99,6 +97,7 @@ def _open(
             [(_shown(item),) for item in items],
             [[empty.get(c.role, "")] * len(items) if c.name in absent else items for c in columns],
             lambda row: f"item {start + row}",
+            lambda share: request.progress(activity, start + round(share * len(items)), count),
             labels if labelled else None,
             None if weights is None else weights[start : start + len(items)],
         )
@@ -107,10 +106,9 @@ def _open(
         for column in absent:
             notices.add(TEXTS_ALONE, repr(column))
         remaining, start = iter(listing(notices)), 0
-        while block := list(islice(remaining, size)):
+        while block := list(islice(remaining, featuriser.rows_at_once())):
             yield batch(start, [item for item, _ in block], [label for _, label in block])
             start += len(block)
-            request.progress(f"Encoding {name}", start, count)
 
     def chunks() -> Iterator[Chunk]:
         notices = Notices()

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +51,15 @@ def open_table(data: Stored | TableFile, request: Request) -> Source:
         cells = [""] * len(block.cells) if one.position is None else block.column(one.position)
         return [finder.picture(cell) for cell in cells] if one.role == "image" else cells
 
+    def reached(start: float, stop: float, share: float) -> None:
+        request.progress(
+            f"Reading {name}", min(max(start + share * (stop - start), 0.001), 0.999), 1
+        )
+
     def batches(notices: Notices, numbers: NumberReader) -> Iterator[Batch]:
         counts: Counter[RowLabel | None] = Counter()
         giveaways = _Giveaways(() if known or request.multi_label else inputs)
+        done = 0.0
         for block in table.blocks(featuriser.rows_at_once(len(table.header)), notices):
             labels = labelling.labels(block)
             columns = [values(block, one) for one in inputs]
@@ -60,8 +67,8 @@ def open_table(data: Stored | TableFile, request: Request) -> Source:
                 counts.update(labels)
                 giveaways.watch(columns, labels)
             weights = labelling.weights(block, numbers)
-            yield Batch(block.cells, columns, block.place, labels, weights)
-            request.progress(f"Reading {name}", min(max(file.done, 0.001), 0.999), 1)
+            progress, done = partial(reached, done, file.done), file.done
+            yield Batch(block.cells, columns, block.place, progress, labels, weights)
         request.progress(f"Reading {name}", 1, 1)
         if not file.names_columns and any(role == "number" for _, role in roles):
             _check_for_summary(table, block, counts, inputs)

@@ -72,6 +72,7 @@ class _TextFile(TableFile):
                 if count % 256 == 0:
                     self.done = raw.tell() / size
                 yield line
+        self.done = 1.0
 
 
 class DelimitedFile(_TextFile):
