@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 from perdure.estimator import ContinualClassifier
-from perdure.learners.random_layer import default_width, expanded_size
+from perdure.learners.analytic.random_layer import carried, default_width
 
 FEATURES, CLASSES = 384, 77
 WIDTH = default_width(FEATURES)
-SIZE = expanded_size(FEATURES, WIDTH)
+SIZE = WIDTH + carried(FEATURES)
 random = np.random.default_rng(0)
 centres = random.normal(size=(CLASSES, FEATURES))
 

@@ -51,7 +51,7 @@ def test_tables_merge_once_they_share_their_scales():
         ({"width": 50}, 64, "width 96, not 50"),
         ({"random_state": 1}, 64, "seed 0, not 1"),
         ({"head": "ncm"}, 64, "head exact, not ncm"),
-        ({"head": "mlp"}, 64, "Only exact and ncm"),
+        ({"head": "mlp"}, 64, "Only a learner that keeps sums"),
         ({"scaling": "none"}, 64, "scale their columns"),
         ({}, 65, "64 features and the other 65"),
     ],

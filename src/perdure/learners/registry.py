@@ -14,6 +14,8 @@ from perdure.naming import read_settings
 BUILT_IN = {
     "exact": "perdure.learners.analytic.settings:Exact",
     "ncm": "perdure.learners.analytic.settings:NearestMean",
+    "lda": "perdure.learners.analytic.settings:LDA",
+    "fecam": "perdure.learners.analytic.settings:FeCAM",
 }
 _NETWORKS = "perdure.learners.neural.settings:NetworkSettings"
 _registered: dict[str, type[LearnerSettings]] = {}

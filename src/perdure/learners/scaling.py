@@ -1,112 +1,247 @@
-"""How the closed-form learners bring their inputs to a common scale."""
+"""How a learner brings its inputs to a common scale."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
 from perdure.errors import PerdureError, unknown
+from perdure.features import Block
+from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
+from perdure.learners.base import Problem, State, require_layout
 
 SCALINGS = ("auto", "rows", "columns", "none")
 NARROW = 64
 """Below this width LWN, which discards a row's mean and length, discards too much."""
 LINEAR_RANGE = 3.0
 """Beyond this many deviations a column is read on a logarithmic scale."""
+_FARTHEST = 1e30
 
 
-def _has_mixed_scales(x: Tensor) -> bool:
-    """Whether a few columns hold nearly all of the energy, so that LWN would see only those."""
-    energy = x.square().sum(0)
-    energy = energy[energy > 0].sort(descending=True).values
-    # Sparse encoder features, such as a ResNet's, reach a ratio of about 2,000.
-    return bool(len(energy) > 10 and energy[: len(energy) // 10].mean() > 1e4 * energy.median())
-
-
-def _is_standard(x: Tensor) -> bool:
-    """Whether the columns lie around zero on one moderate scale, as a small embedding's do."""
-    if x.shape[1] < 8 or not 0.1 < (x < 0).double().mean() < 0.9:
-        return False
-    sizes = x.square().mean(0).sqrt()
-    if len(x) < 5:  # Too few rows to show a spread.
-        return bool(sizes.median() > 0.05 and sizes.max() < 20)
-    spreads = x.std(0)
-    return bool(sizes.max() < 20 and spreads.min() > max(0.02, float(spreads.max()) / 20))
-
-
-def _suited_to(x: Tensor) -> str:
-    """Only `columns` depends on the first lesson's values, so it is chosen only where needed."""
-    if x.shape[1] >= NARROW:
-        return "columns" if _has_mixed_scales(x) else "rows"
-    return "none" if _is_standard(x) else "columns"
-
-
-class Scaling(nn.Module):
-    """LWN on each row, as suits encoder features, or a centre and a gain for each column.
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """LWN on each embedding, and for numbers either that or a centre and a gain for each column.
 
     Running sums are only valid while every row already summed would still be scaled as it was.
     So a centre is set once, and a gain is set by the first rows in which its column varies.
     Until then the column equals its centre, and reads as 0 whatever the gain turns out to be.
+    An empty cell reads as 0 too, and a category's vector is left as it is.
+
+    Attributes:
+        centre, gain: [features]. Only those of numbers are used.
+        varied: the weight of the rows that differ from each centre, [features].
     """
 
-    centre: Tensor
-    gain: Tensor
+    kind: str
+    blocks: tuple[Block, ...]
+    centre: np.ndarray
+    gain: np.ndarray
+    varied: np.ndarray
+    by_column: bool = False
+    settled: bool = False
 
-    def __init__(self, n_features: int, kind: str = "auto") -> None:
-        super().__init__()
+    @classmethod
+    def of(cls, problem: Problem, kind: str = "auto") -> Self:
+        """A scaling that the first rows will settle. `kind` is one of `SCALINGS`."""
         if kind not in SCALINGS:
             raise unknown("scaling", kind, SCALINGS)
-        self.kind = kind
-        self.by_column = self.settled = False
-        self.register_buffer("centre", torch.zeros(n_features, dtype=torch.float64))
-        self.register_buffer("gain", torch.zeros_like(self.centre))
+        blocks = problem.blocks
+        if [block.kind for block in blocks] == ["embedding"]:
+            blocks, kind = (), "rows" if kind == "auto" else kind
+        zeros = np.zeros(problem.n_features)
+        return cls(kind, blocks or (Block("numbers", problem.n_features),), zeros, zeros, zeros)
 
     @property
     def chosen(self) -> str:
         """What `auto` has come to."""
         if not self.by_column:
             return "rows"
-        return "none" if (self.gain == 1).all() and not self.centre.any() else "columns"
+        plain = (
+            (self.gain[self.numbers] == 1).all() and self.numbers.any() and not self.centre.any()
+        )
+        return "none" if plain else "columns"
 
-    def adapt(self, x: Tensor) -> None:
-        """Settle whatever is still open from `x` [rows, features]."""
-        if not self.settled:
-            kind = _suited_to(x) if self.kind == "auto" else self.kind
-            self.settled, self.by_column = True, kind != "rows"
-            self.gain.fill_(kind == "none")
-            if kind == "columns":
-                self.centre.copy_(x.median(0).values)
-        if self.by_column and not self.gain.all():
-            spread = (x - self.centre).square().mean(0).sqrt()
-            varies = spread > (1e-12 * self.centre.abs()).clamp(min=1e-30)
-            self.gain.copy_(torch.where((self.gain == 0) & varies, 1 / spread, self.gain))
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Whether each feature is a number, and not part of a vector."""
+        widths = [block.width for block in self.blocks]
+        return np.repeat([block.kind == "numbers" for block in self.blocks], widths)
 
-    def join(self, other: "Scaling") -> None:
-        """Become a scaling under which the sums made with both remain valid."""
-        centre, gain = other.centre.to(self.centre), other.gain.to(self.gain)
-        agree = (self.gain == gain) | (self.gain == 0) | (gain == 0)
-        alike = self.by_column == other.by_column and torch.equal(self.centre, centre)
-        if not (alike and agree.all()):
+    @cached_property
+    def spans(self) -> list[tuple[str, slice]]:
+        """Each block's kind and columns, with neighbouring numbers as one."""
+        spans: list[tuple[str, slice]] = []
+        stop = 0
+        for block in self.blocks:
+            joins = spans and block.kind == spans[-1][0] == "numbers"
+            start, stop = spans.pop()[1].start if joins else stop, stop + block.width
+            spans.append((block.kind, slice(start, stop)))
+        return spans
+
+    @property
+    def measured(self) -> np.ndarray:
+        """Whether each feature is a number on a scale of its own."""
+        return self.numbers & self.by_column
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's centre and spread in the first lesson, or 0 and 1 where it has none."""
+        return np.nan_to_num(self.centre), 1 / np.where(self.gain > 0, self.gain, 1)
+
+    def __call__(self, x: Array) -> Array:
+        """`x` [rows, features] scaled, at the same width and without NaN."""
+        parts = []
+        for kind, span in self.spans:
+            if kind == "numbers" and self.by_column:
+                # The logarithmic tails keep one wild value from swamping the sums for good.
+                parts.append(LINEAR_RANGE * asinh(self.deviations(x, span) / LINEAR_RANGE))
+            else:
+                parts.append(x[:, span] if kind == "category" else lwn(x[:, span]))
+        return parts[0] if len(parts) == 1 else namespace(x).concatenate(parts, axis=1)
+
+    def deviations(self, x: Array, columns: slice | list[int]) -> Array:
+        """How far these columns of `x` lie from their centres, in units of the first spread."""
+        xp, x = namespace(x), x[:, columns]
+        deviations = (x - like(x, self.centre[columns])) * like(x, self.gain[columns])
+        return xp.where(is_empty(x), xp.zeros_like(x), xp.clip(deviations, -_FARTHEST, _FARTHEST))
+
+    def adapted(self, x: np.ndarray, weight: np.ndarray | None = None) -> Self:
+        """This scaling with whatever is still open settled from `x` [rows, features]."""
+        weight = np.ones(len(x)) if weight is None else weight
+        scaling = self if self.settled else self._settled(x, weight)
+        if not scaling.by_column:
+            return scaling
+        centre, gain = scaling.centre.copy(), scaling.gain.copy()
+        for column in np.flatnonzero((gain == 0) & self.numbers):
+            filled = ~np.isnan(x[:, column])
+            values, weights = x[filled, column], weight[filled]
+            if not len(values):
+                continue
+            if np.isnan(centre[column]):
+                centre[column] = _median(values, weights)
+            spread = np.sqrt(np.average((values - centre[column]) ** 2, weights=weights))
+            if spread > max(1e-12 * abs(centre[column]), 1e-30):
+                gain[column] = 1 / spread
+        scaling = replace(scaling, centre=centre, gain=gain)
+        return replace(scaling, varied=self.varied + scaling.varying(x, weight))
+
+    def _settled(self, x: np.ndarray, weight: np.ndarray) -> Self:
+        kind = self.kind
+        if kind == "auto":
+            kind = _suited_to(x[:, self.numbers], weight, self.numbers.all())
+        centre = np.where(self.numbers & (kind == "columns"), np.nan, 0.0)
+        gain = np.where(self.numbers & (kind == "none"), 1.0, 0.0)
+        return replace(self, centre=centre, gain=gain, by_column=kind != "rows", settled=True)
+
+    def varying(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The weight of the rows of `x` that differ from each centre."""
+        return np.asarray(weight @ (self.deviations(x, slice(None)) != 0))
+
+    def without(self, removed: np.ndarray) -> Self:
+        """Less the `varying` of undone rows. A column that only they made vary is open again."""
+        constant = abs(self.varied - removed) < 1e-9 * removed
+        gain = np.where(constant & (self.chosen == "columns"), 0.0, self.gain)
+        return replace(self, gain=gain, varied=np.where(constant, 0.0, self.varied - removed))
+
+    def joined(self, other: "Scaling") -> Self:
+        """A scaling under which the sums made with both remain valid."""
+        centres = (self.centre == other.centre) | np.isnan(self.centre + other.centre)
+        gains = (self.gain == other.gain) | (self.gain == 0) | (other.gain == 0)
+        if not (self.by_column == other.by_column and centres.all() and gains.all()):
             raise PerdureError(
                 "These models scale their columns differently, since each took its scales from "
                 "its own first lesson, so their sums cannot be added. Start one model from the "
                 "other's scales: `perdure learn NEW DATA --like OTHER`, or `other.blank()`."
             )
-        self.gain.copy_(torch.maximum(self.gain, gain))
+        centre, gain = np.fmax(self.centre, other.centre), np.maximum(self.gain, other.gain)
+        return replace(self, centre=centre, gain=gain, varied=self.varied + other.varied)
 
-    def state(self) -> dict[str, Tensor]:
+    def blank(self) -> Self:
+        """The same scales, for a learner that has seen no row."""
+        return replace(self, varied=np.zeros_like(self.varied))
+
+    def state(self) -> dict[str, np.ndarray]:
         """This scaling's entries in a learner's state."""
-        flags = {"by_column": torch.tensor(self.by_column), "settled": torch.tensor(self.settled)}
-        return {f"scaling.{name}": value for name, value in (self.state_dict() | flags).items()}
+        return {
+            "scaling.by_column": np.array(self.by_column),
+            "scaling.settled": np.array(self.settled),
+            "scaling.centre": np.nan_to_num(self.centre),
+            "scaling.empty": np.isnan(self.centre),
+            "scaling.gain": self.gain,
+            "scaling.varied": self.varied,
+        }
 
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.by_column, self.settled = (
-            bool(state[f"scaling.{n}"]) for n in ("by_column", "settled")
+    def loaded(self, state: State) -> Self:
+        """The scaling in a learner's state."""
+        own = self.state()
+        state = {"scaling.empty": own["scaling.empty"] & False, **state}
+        if "scaling.varied" not in state and "scaling.gain" in state:
+            # Format 1 did not count, so a column that has varied is never opened again.
+            state["scaling.varied"] = 2.0**50 * (state["scaling.gain"] != 0)
+        require_layout(state, {name: (str(t.dtype), t.shape) for name, t in own.items()})
+        return replace(
+            self,
+            centre=np.where(state["scaling.empty"], np.nan, state["scaling.centre"]),
+            gain=state["scaling.gain"],
+            varied=state["scaling.varied"],
+            by_column=bool(state["scaling.by_column"]),
+            settled=bool(state["scaling.settled"]),
         )
-        self.load_state_dict({name: state[f"scaling.{name}"] for name in self.state_dict()})
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.by_column:
-            return nn.functional.layer_norm(x, x.shape[-1:], eps=1e-20)
-        # The logarithmic tails keep one wild value from swamping the sums for good.
-        deviations = (x - self.centre.to(x.dtype)) * self.gain.to(x.dtype)
-        return LINEAR_RANGE * torch.asinh(deviations / LINEAR_RANGE)
+
+def row_moments(x: Array) -> tuple[Array, Array, Array]:
+    """`x` less each row's mean, and the rows' means and deviations. Empty cells count as means."""
+    xp = namespace(x)
+    empty, zeros = is_empty(x), xp.zeros_like(x)
+    filled = xp.where(empty, zeros, zeros + 1).sum(1)[:, None]
+    mean = xp.where(empty, zeros, x).sum(1)[:, None] / xp.clip(filled, 1.0, None)
+    centred = xp.where(empty, zeros, x - mean)
+    return centred, mean, xp.sqrt((centred * centred).sum(1)[:, None] / x.shape[1] + 1e-20)
+
+
+def lwn(x: Array) -> Array:
+    """Each row with mean 0 and variance 1."""
+    centred, _, deviation = row_moments(x)
+    return centred / deviation
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> float:
+    """The lower of the middle values."""
+    order = np.argsort(values)
+    below = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(below, below[-1] / 2)]])
+
+
+def _suited_to(x: np.ndarray, weight: np.ndarray, alone: bool) -> str:
+    """Only `columns` depends on the first lesson's values, so it is chosen only where needed."""
+    if not alone or np.isnan(x).any():
+        return "columns"
+    if x.shape[1] >= NARROW:
+        return "columns" if _has_mixed_scales(x, weight) or _is_level(x, weight) else "rows"
+    return "none" if _is_standard(x, weight) else "columns"
+
+
+def _has_mixed_scales(x: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether a few columns hold nearly all of the energy, so that LWN would see only those."""
+    energy = weight @ x**2
+    energy = np.sort(energy[energy > 0])[::-1]
+    # Sparse encoder features, such as a ResNet's, reach a ratio of about 2,000.
+    tenth = len(energy) // 10
+    return bool(len(energy) > 10 and energy[:tenth].mean() > 1e4 * energy[len(energy) // 2])
+
+
+def _is_level(x: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether a row is mostly its mean, as with sensors that read alike. LWN would discard it."""
+    return bool(weight @ x.mean(1) ** 2 > 16 * (weight @ x.var(1)))
+
+
+def _is_standard(x: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether the columns lie around zero on one moderate scale, as a small embedding's do."""
+    rows = weight.sum()
+    if x.shape[1] < 8 or not 0.1 < (weight @ (x < 0)).mean() / rows < 0.9:
+        return False
+    sizes = np.sqrt(weight @ x**2 / rows)
+    if rows < 5:  # Too few to show a spread.
+        return bool(np.sort(sizes)[(len(sizes) - 1) // 2] > 0.05 and sizes.max() < 20)
+    spreads = np.sqrt(weight @ (x - weight @ x / rows) ** 2 / (rows - 1))
+    return bool(sizes.max() < 20 and spreads.min() > max(0.02, spreads.max() / 20))

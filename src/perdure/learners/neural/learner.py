@@ -19,7 +19,7 @@ from perdure.learners.neural.engine import Engine, Setup
 from perdure.learners.neural.fast import head_engine
 from perdure.learners.neural.loop import Observer, train
 from perdure.learners.neural.modules import ModuleEngine, build_module, on_backbone
-from perdure.learners.neural.old_scaling import Scaling
+from perdure.learners.scaling import Scaling
 from perdure.task import Task
 
 if TYPE_CHECKING:

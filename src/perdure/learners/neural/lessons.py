@@ -15,7 +15,7 @@ from perdure.errors import PerdureWarning
 from perdure.learners.base import Examples
 from perdure.learners.neural.engine import Engine
 from perdure.learners.neural.modules import features_of
-from perdure.learners.neural.old_scaling import Scaling
+from perdure.learners.scaling import Scaling
 from perdure.methods import Method
 from perdure.task import Task
 
