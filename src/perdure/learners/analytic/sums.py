@@ -16,7 +16,7 @@ import numpy as np
 
 from perdure.errors import PerdureError
 from perdure.learners.analytic.novelty import Novelty
-from perdure.learners.analytic.readout import Readout, Scorer
+from perdure.learners.analytic.readout import NEVER, Readout, Scorer
 from perdure.learners.arrays import Array
 from perdure.learners.base import Examples, Learner, LearnerSettings, Problem, State, require_layout
 from perdure.learners.scaling import Scaling
@@ -222,6 +222,8 @@ class SummingLearner(Learner):
         return answers
 
     def logits(self, x: np.ndarray) -> np.ndarray:
+        if not self.counts.any():  # An experiment also scores a learner before its first task.
+            return np.full((len(x), len(self.counts)), NEVER)
         formula = partial(_chained, self.features, self._scorer.logits)
         return self._in_blocks(formula, x, len(self.counts))
 
