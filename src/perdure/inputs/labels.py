@@ -26,7 +26,7 @@ _PYTHON_LIST = re.compile(rf"[\[({{]\s*(?:{_QUOTED}[,\s]*)+[\])}}]")
 _OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!|NAME\?)")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
-_SEVERAL = list | tuple | set | frozenset | dict | np.ndarray
+_SEVERAL = (list, tuple, set, frozenset, dict, np.ndarray)
 _MARKS = {"": False, "0": False, "false": False, "1": True, "true": True}
 
 

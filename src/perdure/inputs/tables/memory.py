@@ -28,7 +28,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, str):
         return value if value.isascii() else without_half_characters(value)
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return os.fsdecode(value)
     if not is_picture(value):
         return without_half_characters(cell_text(value))
     cell = PictureCell(picture_name(value))
