@@ -111,3 +111,25 @@ def test_a_mistake_is_explained_before_any_training(command, arguments, message)
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused(command):
     assert command("run permuted", SMALL, "--device auto").status == 0
     assert "--device cpu" in command("run permuted", SMALL, "--device cuda").err
+
+
+def test_a_method_beside_its_study_is_found_reused_and_run_again_once_edited(command):
+    Path("study").mkdir()
+    Path("study/one.toml").write_text('scenario = "split"\nhead = "mlp"\nmethod = "scaled:Mine"')
+    code = "import perdure\nclass Mine(perdure.Method):\n  def loss(_, n, b): return n.loss(b) * 1"
+    figures = []
+    for text in (code, code, code + "e-9"):
+        Path("study/scaled.py").write_text(text)
+        sys.modules.pop("scaled", None)
+        assert command("run study/one.toml", SMALL).status == 0
+        figures.append((len(list(Path("results/runs").iterdir())), summary()[0]["acc"]))
+    assert figures[0] == figures[1]
+    assert figures[2][0] == 2
+    assert figures[2][1] != figures[0][1]
+
+
+def test_a_divergence_names_the_setting_and_what_to_lower(command):
+    ran = command("run permuted", SMALL, "--head mlp --method naive --method ewc:strength=1e30")
+    assert ran.status == 1
+    assert "mlp, ewc:strength=1e+30, lr 0.01 diverged for 2 of 2 seeds" in ran.err
+    assert "A lower strength (1e+30) or lr" in ran.err

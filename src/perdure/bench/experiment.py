@@ -19,7 +19,7 @@ from perdure.errors import PerdureError, unknown
 from perdure.learners.base import LearnerSettings
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.registry import learner_settings
-from perdure.methods import Method, beside, make_method
+from perdure.methods import METHODS, Method, beside, make_method
 from perdure.progress import Progress, silent
 
 LISTS = ("heads", "methods", "lr")
@@ -138,7 +138,10 @@ class Experiment(Scenario):
         """`from_keys`, with a method such as `mine:MyMethod` taken from beside the file `path`."""
         with beside(path.parent):
             experiment = cls.from_keys(keys)
-            return replace(experiment, methods=[make_method(one) for one in experiment.methods])
+            pairs = [(given, make_method(given)) for given in experiment.methods]
+        # A user's own method is kept as an object, since its name holds only beside the file.
+        methods = [given if type(made) in METHODS.values() else made for given, made in pairs]
+        return replace(experiment, methods=methods)
 
     @property
     def seed_list(self) -> list[int]:

@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_FOUNDATIONS = {"perdure", "torch", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_FOUNDATIONS = {"perdure", "torch", "numpy", *sys.stdlib_module_names}
 _FINDS_CODE_AT_RUN_TIME = {"eval", "exec", "globals", "__import__", "import_module"}
 _BOOKKEEPING = {"_abc_impl", "_is_protocol"}
 
@@ -107,7 +106,7 @@ def _package(module_name: str | None) -> tuple[object, ...]:
     if top in _FOUNDATIONS:
         return (top,)
     file = Path(getattr(module, "__file__", None) or "")
-    if module is None or not file.is_relative_to(sysconfig.get_path("purelib")):
+    if top == "__main__" or not {"site-packages", "dist-packages"} & set(file.parts):
         return ()
     return top, str(getattr(sys.modules[top], "__version__", "")), _file_of(module)
 

@@ -102,7 +102,7 @@ def _read_idx(folder: Path, name: str, axes: int) -> np.ndarray:
     values = np.frombuffer(content, np.uint8, offset=4 * (1 + axes))
     if magic != 0x800 + axes or values.size != math.prod(shape) or not values.size:
         raise PerdureError(f"{path} is cut short, or is not an IDX file of bytes.")
-    return values.reshape(shape)
+    return values.reshape(shape).copy()  # PyTorch shares only arrays that are writable.
 
 
 def _cifar_part(path: Path) -> Part:

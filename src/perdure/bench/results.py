@@ -112,6 +112,7 @@ class ResultFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
+        self.checkpoints: Path | None = self.path / "checkpoints"
         if self.path.exists() and not self.path.is_dir():
             raise PerdureError(f"{self.path} is a file, but results need a folder.")
 

@@ -15,7 +15,7 @@ from perdure.learners.base import Learner
 from perdure.streams import stream
 from perdure.task import Task
 
-TEST_ROWS_AT_ONCE = 1024
+TEST_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,6 @@ class TaskSequence:
         by_seed = [np.hstack([self._labelled(s, t, part) for t in tasks]) for s in self._seeds]
         return _Rows.of(by_seed, self._device)
 
-    def _selected(self, part: str, rows: Tensor) -> Tensor:
-        """A copy of `rows` [seeds, n] as they are stored, [seeds, n, features]."""
-        return self._x[part].index_select(0, rows.flatten()).unflatten(0, rows.shape)
-
     def _scaled(self, x: Tensor) -> Tensor:
         """Scale a copy of some rows, in place if they are floats already."""
         x = _as_floats(x)
@@ -110,7 +106,7 @@ class TaskSequence:
 
     def _shown(self, part: str, rows: Tensor, views: Tensor) -> Tensor:
         """Features [seeds, n, features] for `rows` [seeds, n], under `views` [seeds, 1 or n]."""
-        x = self._selected(part, rows)
+        x = _selected(self._x[part], rows)
         if self.scenario.scenario == "permuted":
             x = x.gather(2, views.expand_as(x))
         if self.scenario.scenario == "rotated" and self._dataset.image_shape:
@@ -148,7 +144,7 @@ class TaskSequence:
         if self.scenario.scenario == "permuted":
 
             def unpermuted(positions: Tensor) -> Tensor:
-                return self._scaled(self._selected("train", rows.numbers.gather(1, positions)))
+                return self._scaled(_selected(self._x["train"], rows.numbers.gather(1, positions)))
 
             built = replace(built, columns=self.views[task], unpermuted=unpermuted)
         mask, steps = self._class_mask(task), self.scenario.steps
@@ -181,6 +177,11 @@ class TaskSequence:
     def _scaled_test(self) -> Tensor:
         return self._scaled(self._x["test"].clone())
 
+    def _tested(self, rows: Tensor, task: int) -> Tensor:
+        if len(rows) == 1 or self.scenario.scenario == "rotated":
+            return self._shown("test", rows, self.views[task].unsqueeze(1))
+        return _selected(self._scaled_test, rows)  # A stack's seeds share the work of scaling.
+
     def _answers(
         self, learner: Learner, task: int, learnt: int, has_met: Tensor | None = None
     ) -> tuple[_Rows, Tensor, Tensor]:
@@ -197,11 +198,11 @@ class TaskSequence:
             outputs = slice(0, self._each * max(learnt, task + 1))
         given = task if learner.settings.needs_task_id else None
         if self.scenario.scenario == "permuted":
-            pieces = self._scaled_test.split(10 * TEST_ROWS_AT_ONCE)
+            pieces = self._scaled_test.split(5 * TEST_ROWS_AT_ONCE)
             scores = (learner.permuted_scores(x, self.views[task], given) for x in pieces)
         else:
-            views, runs = self.views[task].unsqueeze(1), rows.numbers.split(TEST_ROWS_AT_ONCE, 1)
-            scores = (learner.scores(self._shown("test", run, views), given) for run in runs)
+            runs = rows.numbers.split(max(TEST_ROWS_AT_ONCE // len(self._seeds), 256), 1)
+            scores = (learner.scores(self._tested(run, task), given) for run in runs)
         if has_met is not None:
             scores = (piece.masked_fill(~has_met.unsqueeze(1), -torch.inf) for piece in scores)
         tops = [piece[..., outputs].max(-1) for piece in scores]
@@ -257,6 +258,11 @@ class TaskSequence:
             dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
             for parts in by_seed
         ]
+
+
+def _selected(x: Tensor, rows: Tensor) -> Tensor:
+    """A copy of `rows` [seeds, n] of `x`, as [seeds, n, features]."""
+    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
 def _as_floats(x: Tensor) -> Tensor:

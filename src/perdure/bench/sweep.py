@@ -112,7 +112,10 @@ def opened(out: str | Path | None) -> Iterator[ResultFolder]:
     state = random.getstate()  # Libraries that a run uses draw from Python's generator.
     try:
         with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
-            yield ResultFolder(path)
+            folder = ResultFolder(path)
+            if out is None:
+                folder.checkpoints = None  # Nothing could go on from them.
+            yield folder
     finally:
         random.setstate(state)
 
@@ -166,7 +169,7 @@ def complete(
     for note in dict.fromkeys(note for group in groups for note in group.notes):
         warnings.warn(note, PerdureWarning, stacklevel=1)
 
-    checkpoints = None if resources.scheduler else folder.path / "checkpoints"
+    checkpoints = None if resources.scheduler else folder.checkpoints
     jobs = []
     for evaluation, work in missing.items():
         how = (evaluation, resources.device, extras.keep, checkpoints, extras.callback)

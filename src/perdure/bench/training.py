@@ -72,7 +72,7 @@ class Training:
         while figures.learnt < tasks:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", PerdureWarning)
-                self._learn(self._next_task())
+                self._learn(self._next_task(), on_progress)
                 figures.learnt += 1 if self._in_turn else tasks
                 self._test()
             figures.warnings = sorted({*figures.warnings, *(str(one.message) for one in caught)})
@@ -90,7 +90,7 @@ class Training:
             return self._sequence.all_tasks_as_one()
         return self._sequence.blurry_stream()
 
-    def _learn(self, task: Task) -> None:
+    def _learn(self, task: Task, on_progress: Callable[[float], None]) -> None:
         if not (self._eval_rows or self._report):
             self._learner.learn(task)
             return
@@ -103,6 +103,8 @@ class Training:
                 self._report("loss", loss.tolist(), figures.shown, None)
             while every and (figures.anytime.shape[1] + 1) * every <= figures.shown:
                 self._test_all_seen(rows)
+                if not self._in_turn:
+                    on_progress(rows / task.size)
 
         pauses = range(every - before % every, task.size, every) if every else ()
         self._learner.learn(replace(task, after_step=after_step, pauses=tuple(pauses)))

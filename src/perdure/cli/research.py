@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from perdure.cli.research_output import finish
 from perdure.cli.terminal import print_table, printable, progress_bar, say
 from perdure.errors import PerdureError, unknown
 
 if TYPE_CHECKING:
-    from perdure.bench.results import Group, Section
+    from perdure.bench.results import Group
 
 app = typer.Typer()
 
@@ -286,30 +287,3 @@ def _by_name(pairs: Sequence[str] | None, example: str) -> dict[str, str]:
         if not value:
             raise PerdureError(f"Say what {name!r} stands in for, as in {example}.")
     return {name.strip(): value for name, _, value in split}
-
-
-def finish(
-    out: Path, sections: Sequence["Section"], saved: str, problems: Sequence[str] = ()
-) -> None:
-    """Print the sections' tables. Then fail if any seed diverged, or there are other problems."""
-    from perdure.bench.report.tables import table_of
-    from perdure.bench.results import ResultFolder
-    from perdure.bench.runner import divergence_of
-    from perdure.bench.summary import by_benchmark, rows_of
-
-    diverged = []
-    for section in sections:
-        searches = {group.title for group in section.groups if group.is_search}
-        print(printable("\n".join([section.title, *section.all_notes])))
-        for benchmark, rows in by_benchmark(rows_of(ResultFolder(out), section)).items():
-            table = table_of(rows)
-            title = "" if benchmark == section.title else f"\n{benchmark}. "
-            print(printable(f"{title}{table.caption}\n"))
-            print_table(table.header, table.rows, table.names)
-            if benchmark not in searches:
-                diverged += [row.result for row in rows if row.result and row.diverged]
-        print()
-    if saved:
-        say(saved)
-    if problems := [*problems, *map(divergence_of, diverged)]:
-        raise PerdureError("\n".join(problems))
