@@ -1,6 +1,7 @@
 """`Model`: a classifier with its encoder and input columns, as a model file holds it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import copy
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
@@ -10,40 +11,52 @@ import numpy as np
 
 from perdure.errors import PerdureError, unknown
 from perdure.inputs.chunks import LabelUse
-from perdure.inputs.devices import resolve_device
-from perdure.inputs.sources import Data, InputDescription, ReadOptions, Source, open_source
+from perdure.inputs.devices import checked_device
+from perdure.inputs.sources import (
+    Data,
+    Encoders,
+    InputDescription,
+    ReadOptions,
+    Source,
+    open_source,
+)
+from perdure.inputs.spreadsheets import UNSURE
 from perdure.learners.base import LearnerSettings
 from perdure.progress import Progress, silent
 from perdure.teaching import model_file
-from perdure.teaching.answers import Answers
+from perdure.teaching.answers import Answers, Prediction, answers_for
+from perdure.teaching.batches import replayable, spans
 from perdure.teaching.classifier import (
-    Classifier,
     chosen_settings,
     conflict,
     lesson_taught,
     starting_point,
 )
+from perdure.teaching.comparison import compare, require_harmless
 from perdure.teaching.embedding import save_features
 from perdure.teaching.evaluation import Evaluation, evaluate
 from perdure.teaching.knowledge import Knowledge
 from perdure.teaching.model_file import PathLike
 from perdure.teaching.reading import lesson_rows
 from perdure.teaching.report import LessonReport, Sample
+from perdure.teaching.review.reviewer import Reviewer, warn_if_stale
+from perdure.teaching.review.sorting import sorted_into
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
 
-Labels = Iterable[object] | None
+Labels = Any
+MAX_DROP = 1.0
 
 
-class Model(Classifier):
-    """Learns classes from files, texts or pictures. Each command is one of its methods.
+class Model(Reviewer):
+    """Learns classes from texts, pictures and tables. Each command is one of its methods.
 
-    Wherever a method takes `data`, that is a file, a folder, a list of texts or a list of
-    pictures' paths; `labels` goes with a list. Further keywords say how to read it: `label`,
-    `text`, `ignore`, `encoder`, `image_size`, `encoding`, `decimal` and `sheet`. The model
-    remembers its columns and encoder, and gives every label back as text. A call that is refused
-    or interrupted leaves it exactly as it was.
+    Wherever a method takes `data`, that is a file, a folder, a data frame, an array, or a list of
+    texts, pictures or records; `labels` and `sample_weight` go with data in memory. Further
+    keywords say how to read it, as the commands' flags do: `label`, `text`, `ignore`, `encoder`
+    and the other fields of `ReadOptions`. The model remembers its columns and encoder, and gives
+    every label back as text. A call that is refused or interrupted leaves it exactly as it was.
 
     Args:
         head, method: as for `ContinualClassifier`.
@@ -64,7 +77,7 @@ class Model(Classifier):
     ) -> None:
         self._keywords = {"head": head, "method": method, **settings}
         chosen_settings(self._keywords)
-        self._device = resolve_device(device)
+        self._device, self._encoders = checked_device(device), Encoders()
         self.progress = progress
 
     def __repr__(self) -> str:
@@ -94,17 +107,39 @@ class Model(Classifier):
         return estimator_around(self._taught, self._device)
 
     def learn(
-        self, data: Data, labels: Labels = None, *, force: bool = False, **reading: Any
+        self,
+        data: Data,
+        labels: Labels = None,
+        *,
+        force: bool = False,
+        check: Data | None = None,
+        check_labels: Labels = None,
+        max_drop: float | None = None,
+        **reading: Any,
     ) -> LessonReport:
-        """Learn one lesson. One that was taught before is left out, unless it is forced."""
+        """Learn one lesson. One that was taught before is left out, unless it is forced.
+
+        With labelled rows to `check` on, it raises `HarmfulLessonError` and learns nothing if the
+        accuracy of the model's classes on them would fall by more than `max_drop` points (1).
+        """
+        if max_drop is not None and (check is None or not 0 <= max_drop <= 100):
+            raise PerdureError("The largest drop is from 0 to 100 points, and needs rows to check.")
         with self._writing:
             source = self.read(data, labels, "required", **reading)
             before, sample = self.knowledge_for(source.description), Sample()
+            checked = comparison = None
+            if check is not None and before.labels:  # A first lesson has nothing to harm.
+                checked = replayable(self.read(check, check_labels))
             lesson, repeats = sample.watching(lesson_rows(source)), "forced" if force else "skipped"
             after, counts = lesson_taught(before, lesson, source.name, repeats)
             if after is before:
                 return LessonReport()
-            report = sample.report(before, after, counts)
+            if checked:
+                comparison = compare(before, after, checked)
+                require_harmless(
+                    comparison, MAX_DROP if max_drop is None else max_drop, checked.name
+                )
+            report = sample.report(before, after, counts, comparison)
             self._hold(after)
         return report
 
@@ -120,34 +155,72 @@ class Model(Classifier):
         return self._subtract(lesson_rows(source), source.name, force)
 
     def answers(
-        self, data: Data, *, top: int = 1, min_confidence: float = 0.0, **reading: Any
+        self,
+        data: Data,
+        *,
+        top: int = 1,
+        min_confidence: float | None = None,
+        novelty: bool = False,
+        sort_into: PathLike | None = None,
+        unknown: str = UNSURE,
+        **reading: Any,
     ) -> Answers:
-        """Each row's label and its `top` classes with their probabilities, as a stream."""
+        """Each row's label and its `top` classes with their probabilities, as a stream.
+
+        Args:
+            min_confidence: the least probability for an answer, in place of stored thresholds.
+            novelty: whether to say how unlike everything taught each row is.
+            sort_into: a folder, in which each picture is copied to a folder named after its class,
+                or after `unknown`. Nothing is overwritten.
+        """
         knowledge = self._taught
-        if not 0 <= min_confidence <= 1:
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
         if top < 1:
             raise PerdureError(f"top must be at least 1, not {top}.")
+        warn_if_stale(knowledge)
         source = self.read(data, None, "ignored", **reading)
-        return Answers(knowledge, source, min(top, len(knowledge.predicted)), min_confidence)
+        answers = answers_for(knowledge, source, top, min_confidence, novelty)
+        return answers if sort_into is None else sorted_into(answers, data, sort_into, unknown)
 
     def predict(
-        self, data: Data, *, min_confidence: float = 0.0, **reading: Any
-    ) -> list[str | None]:
-        """Each row's label, or None if it is below `min_confidence` or cannot be used."""
-        return [one.label for one in self.answers(data, min_confidence=min_confidence, **reading)]
+        self, data: Data, *, min_confidence: float | None = None, **options: Any
+    ) -> list[Prediction | None]:
+        """Each row's label, or None if it fails a threshold or cannot be used.
+
+        A multi-label model gives a list for each row. The keywords are those of `answers`.
+        """
+        return [one.label for one in self.answers(data, min_confidence=min_confidence, **options)]
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Probabilities [rows, classes]. A row that cannot be used has NaN."""
         knowledge, parts = self._taught, []
         for chunk in self.read(data, None, "ignored", **reading).chunks():
+            rows = np.flatnonzero(chunk.usable)
             parts.append(np.full((len(chunk.usable), len(knowledge.predicted)), np.nan))
-            parts[-1][chunk.usable] = knowledge.probabilities(chunk.features)
+            for span in spans(len(rows), len(knowledge.labels)):
+                parts[-1][rows[span]] = knowledge.probabilities(chunk.features[span])
         return np.concatenate(parts)
 
-    def evaluate(self, data: Data, labels: Labels = None, **reading: Any) -> Evaluation:
-        """Accuracy, calibration, each class's figures and the confusion matrix."""
-        return evaluate(self._taught, self.read(data, labels, "required", **reading))
+    def evaluate(
+        self, data: Data, labels: Labels = None, *, against: "Model | None" = None, **reading: Any
+    ) -> Evaluation:
+        """Accuracy, calibration, each class's figures, and precision against coverage.
+
+        `against` is another model, such as an earlier version, to list what was fixed and broken.
+        """
+        knowledge = self._taught
+        warn_if_stale(knowledge)
+        source = self.read(data, labels, "required", **reading)
+        if against is None:
+            return evaluate(knowledge, source)
+        other, source, for_other = against._taught, replayable(source), None
+        if other.multi_label != knowledge.multi_label:
+            raise PerdureError("The models cannot be compared: only one is a multi-label model.")
+        if knowledge.description.difference(other.description):
+            for_other = against.read(data, labels, "required", **reading)
+        evaluation = evaluate(knowledge, source)
+        return replace(evaluation, against=compare(other, knowledge, source, for_other))
 
     def embed(
         self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
@@ -185,7 +258,7 @@ class Model(Classifier):
     ) -> Self:
         """Read a model file. `to_predict` skips the sums: it is faster, but cannot learn."""
         return cls.around(
-            model_file.load(path, resolve_device(device), to_predict), device, progress
+            model_file.load(path, checked_device(device), to_predict), device, progress
         )
 
     @classmethod
@@ -227,6 +300,10 @@ class Model(Classifier):
         model = cls(knowledge.settings, seed=knowledge.seed, device=device, progress=progress)
         return model._hold(knowledge)
 
+    def holding(self, knowledge: Knowledge) -> Self:
+        """Another model that holds `knowledge`, and shares this one's loaded encoders."""
+        return copy.copy(self)._hold(knowledge)
+
     def knowledge_for(self, description: InputDescription) -> Knowledge:
         """What a lesson of such input builds on: the model's knowledge, or that of nothing."""
         if not (knowledge := self._knowledge):
@@ -234,7 +311,13 @@ class Model(Classifier):
         return replace(knowledge, description=description)
 
     def read(
-        self, data: Data | Source, labels: Labels = None, use: LabelUse = "required", **reading: Any
+        self,
+        data: Data | Source,
+        labels: Labels = None,
+        use: LabelUse = "required",
+        *,
+        sample_weight: Any = None,
+        **reading: Any,
     ) -> Source:
         """`data` as chunks of features, by the columns and the encoder that the model remembers."""
         if isinstance(data, Source):
@@ -242,16 +325,16 @@ class Model(Classifier):
         valid = [field.name for field in fields(ReadOptions)]
         for name in reading.keys() - valid:
             raise unknown("option", name, valid)
-        ignore: Sequence[str] = reading.get("ignore") or ()
-        reading = reading | {"ignore": [ignore] if isinstance(ignore, str) else ignore}
         knowledge = self._knowledge
         return open_source(
             data,
             replace(ReadOptions(device=self._device), **reading),
             labels=labels,
+            weights=sample_weight,
             known=knowledge.description if knowledge else None,
             classes=knowledge.names if knowledge else (),
             label_use=use,
+            encoders=self._encoders,
             progress=self.progress,
         )
 

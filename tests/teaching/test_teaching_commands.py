@@ -57,7 +57,7 @@ def test_the_same_rows_are_noticed_in_any_order_under_any_name(perdure, pets, tm
 
 
 @pytest.mark.parametrize(
-    ("last", "message"), [("1,2,nan,4,ant", "'f2'"), ("1,2,3,4,", "Row 3002"), ("1,2,x,4,a", "'x'")]
+    ("last", "message"), [("1,2,inf,4,ant", "'f2'"), ("1,2,3,4,", "Row 3002"), ("1,2,x,4,a", "'x'")]
 )
 def test_a_mistake_in_the_last_row_leaves_no_trace(last, message, perdure, pets, tmp_path):
     lesson = table(tmp_path / "long.csv", {"ant": 3000})
@@ -116,7 +116,10 @@ def test_labels_stay_text_in_a_spreadsheet_a_plot_and_the_terminal(perdure, tmp_
     scored = perdure("evaluate", "m", lesson, "--plot", "plot.svg")
     assert "\x1b" not in said + scored.out
     assert all(label in said and label in scored.out for label in labels[:7])
-    assert scored.err == "The confusion plot is in plot.svg.\n"
+    assert scored.err.splitlines() == [
+        "The confusion plot is in plot.svg.",
+        "The reliability plot is in plot-reliability.svg.",
+    ]
     assert "<b>" not in (tmp_path / "plot.svg").read_text()
     rows = parsed(perdure("predict", "m", lesson).out)[::5]
     for column in ("label", "input_label"):
@@ -158,7 +161,7 @@ def test_info_tells_what_the_file_retains(perdure, pets, tmp_path):
         ("one.csv", 1),
     ]
     assert facts["file_bytes"] == (tmp_path / "m").stat().st_size
-    assert "that example's features: 'yak'" in facts["retains"]
+    assert "that example's features away: 'yak'" in facts["retains"]
     assert str(tmp_path).encode() not in (tmp_path / "m").read_bytes()
     perdure("learn", "net", pets, "--head", "mlp", "--method", "er", "--epochs", 1)
     assert "features and labels of 18 examples" in perdure("info", "net").out
@@ -178,9 +181,7 @@ def test_revert_takes_back_the_last_change(change, perdure, pets, tmp_path):
         assert (tmp_path / "m").read_bytes() == expected
 
 
-def test_revert_rescues_a_damaged_model_but_never_restores_an_unrelated_one(
-    perdure, pets, tmp_path
-):
+def test_revert_rescues_a_damaged_model_but_never_restores_a_damaged_one(perdure, pets, tmp_path):
     perdure("drop", "m", "cat")
     (tmp_path / "m").write_bytes((tmp_path / "m").read_bytes()[:-9])
     perdure("predict", "m", pets, refused="perdure revert")
@@ -188,8 +189,8 @@ def test_revert_rescues_a_damaged_model_but_never_restores_an_unrelated_one(
     assert "cat" in counts(perdure)
     perdure("revert", "m", refused="damaged")
     (tmp_path / "m").unlink()
-    perdure("learn", "m", pets, "--head", "ncm")
-    perdure("revert", "m", refused="no previous version")
+    assert "left from an earlier model" in perdure("learn", "m", pets, "--head", "ncm").err
+    perdure("revert", "m", refused="damaged")
 
 
 def test_merge_gives_the_model_of_all_the_data(perdure, pets, tmp_path):
@@ -237,18 +238,42 @@ def test_embedded_features_teach_the_same_model(perdure, pets, tmp_path):
     perdure("embed", "pets.npz", "pets.npz", refused="the data itself")
 
 
-def test_help_needs_no_pytorch_and_a_numeric_table_needs_no_extra(tmp_path):
+def test_a_table_and_a_mistake_need_no_pytorch_and_no_extra(tmp_path):
     script = """
 import sys
 extras = "PIL onnx onnxscript pandas pyarrow sentence_transformers timm transformers"
 sys.modules.update(dict.fromkeys(extras.split()))
-from perdure.cli import app
-app(["learn", "--help"], standalone_mode=False)
-assert "torch" not in sys.modules
-for command in ("learn", "predict"):
-    app([command, "m", "a.csv"], standalone_mode=False)
+from perdure.cli import main
+for line in sys.stdin:
+    status, *sys.argv[1:] = line.split()
+    try:
+        main()
+    except SystemExit as ended:
+        assert (ended.code or 0) == int(status), line
+    assert not {"torch", "sklearn"} & sys.modules.keys(), line
 """
-    table(tmp_path / "a.csv", {"cat": 3, "dog": 3})
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    commands = """\
+0 learn --help
+0 learn m a.csv
+0 predict m a.csv
+0 evaluate m a.csv --no-plot
+0 info m
+0 suggest m a.csv --new
+0 audit b.npz
+0 calibrate m a.csv
+1 predict nowhere a.csv
+1 predict m nowhere.csv
+1 learn new nowhere.csv
+1 learn new a.csv --label nothing
+1 learn new a.csv --device gpu
+1 learn new a.csv --head nothing
+1 learn new a.csv --width 0
+2 predict m a.csv --nothing
+"""
+    table(tmp_path / "a.csv", {"cat": 5, "dog": 5})
+    arrays(tmp_path / "b.npz", {"ant": 5, "bee": 5}, features=4)
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=commands, cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count(b",dog,dog,") == 3
+    assert done.stdout.count(",dog,dog,") == 5

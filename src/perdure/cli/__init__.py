@@ -1,12 +1,13 @@
 """The `perdure` command. Commands import PyTorch only when they run, so `--help` is instant."""
 
+import functools
 import io
 import sys
 import warnings
 
 import typer
 
-from perdure.cli import demo, research, teaching
+from perdure.cli import demo, research, review, teaching
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError
 
@@ -19,15 +20,13 @@ app = typer.Typer(
 app.add_typer(demo.app)
 app.add_typer(research.app)
 app.add_typer(teaching.app)
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    say(f"Warning: {message}")
+app.add_typer(review.app)
 
 
 def main() -> None:
     """Run a command, and turn a user's mistake into one plain message."""
-    warnings.showwarning = _show_warning
+    say_once = functools.cache(say)  # A command may read its data more than once.
+    warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack ± or a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

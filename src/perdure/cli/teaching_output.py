@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.filesize import decimal
 
-from perdure.cli.terminal import print_table, printable
+from perdure.cli.terminal import print_table, printable, say
 from perdure.inputs.notices import listed
 
 if TYPE_CHECKING:
     from perdure.inputs.description import InputDescription
     from perdure.model import Model
-    from perdure.teaching.evaluation import Evaluation
+    from perdure.teaching.comparison import Comparison
     from perdure.teaching.report import LessonReport
+    from perdure.teaching.review.erasure import Erasure
 
 CLASSES_NAMED = 12
 CONFUSIONS_SHOWN = 5
@@ -45,7 +46,7 @@ def csv_stream() -> TextIO:
     return sys.stdout
 
 
-def _with_counts(counts: Mapping[str, float]) -> str:
+def with_counts(counts: Mapping[str, float]) -> str:
     return listed([f"{name} ({count:,})" for name, count in counts.items()], shown=CLASSES_NAMED)
 
 
@@ -56,59 +57,54 @@ def show_lesson(report: "LessonReport", description: "InputDescription | None") 
     kind = f" of {description}" if description else ""
     show(f"Learnt {counted(report.examples, 'example')}{kind}.")
     if report.added:
-        show(f"Added {counted(len(report.added), 'class')}: {_with_counts(report.added)}.")
+        show(f"Added {counted(len(report.added), 'class')}: {with_counts(report.added)}.")
     if report.extended:
         known = counted(len(report.extended), "known class")
-        show(f"Added to {known}: {_with_counts(report.extended)}.")
+        show(f"Added to {known}: {with_counts(report.extended)}.")
     if report.confusions:
         show("")
         rows = [(new, old, f"{p:.1%}") for new, old, p in report.confusions[:CONFUSIONS_SHOWN]]
         print_table(["New class", "Most easily confused with", "Mean probability"], rows, names=2)
         show("")
+    if report.foreseen:
+        right, scored = map(sum, zip(*report.foreseen.values(), strict=True))
+        show(f"Beforehand, it got {right:,} of {counted(scored, 'row')} of known classes right.")
+    for new, old in list(report.duplicates.items())[:CLASSES_NAMED]:
+        show(f"{new!r} is a likely duplicate of {old!r}. If so, `rename --pool` makes them one.")
+    if report.check:
+        show(f"The check passed. {summary_of(report.check)}")
+    if report.unrecognised:
+        say(
+            "Warning: The model does not recognise the examples just taught of "
+            f"{listed([*map(repr, report.unrecognised)])}. They may look like another class, or be "
+            "too few."
+        )
 
 
-def show_undo(counts: Mapping[str, float], gone: Sequence[str]) -> None:
-    show(f"Subtracted {counted(sum(counts.values()), 'example')}: {_with_counts(counts)}.")
+def summary_of(comparison: "Comparison") -> str:
+    fixed, broken = sum(comparison.fixed.values()), sum(comparison.broken.values())
+    return (
+        f"From {comparison.before:.1%} to {comparison.after:.1%} on "
+        f"{counted(comparison.examples, 'example')}: {fixed:,} fixed and {broken:,} broken, and "
+        f"{0 - comparison.drop:+.2f} points on the earlier classes."
+    )
+
+
+def show_undo(counts: Mapping[str, float], gone: Sequence[str], erasure: "Erasure | None") -> None:
+    if counts:
+        show(f"Subtracted {counted(sum(counts.values()), 'example')}: {with_counts(counts)}.")
+    else:
+        show("These rows had been subtracted already.")
     if gone:
         show(f"No example is left of {listed(gone, shown=CLASSES_NAMED)}.")
+    if erasure:
+        cached = counted(erasure.cached, "row")
+        show(f"Deleted the previous version, and wiped {cached} from the feature cache.")
+        show("\n- ".join(["What remains:", *erasure.remains]))
 
 
 def show_totals(path: Path, model: "Model") -> None:
     show(f"{path} now predicts {counted(len(model.classes), 'class')}.")
-
-
-def _percent(share: float | None) -> str:
-    return "–" if share is None else f"{100 * share:.1f}"
-
-
-def show_evaluation(evaluation: "Evaluation") -> None:
-    def taken_for(label: str) -> str:
-        wrong = {
-            name: n for name, n in evaluation.confusion.get(label, {}).items() if name != label
-        }
-        return _with_counts({top: wrong[top] for top in sorted(wrong, key=wrong.__getitem__)[-1:]})
-
-    rows = [
-        (
-            name,
-            taken_for(name),
-            f"{one.examples:,}",
-            *map(_percent, (one.recall, one.precision, one.f1)),
-        )
-        for name, one in evaluation.classes.items()
-        if one.f1 is not None
-    ]
-    header = ["Class", "Most often taken for", "Examples", "Recall %", "Precision %", "F1 %"]
-    print_table(header, rows, names=2)
-    if evaluation.untaught:
-        show("\nThese labels are not among the model's classes, and are left out of the figures:")
-        apart = [(name, taken_for(name), f"{n:,}") for name, n in evaluation.untaught.items()]
-        print_table(["Untaught label", *header[1:3]], apart, names=2)
-    show(
-        f"\nAccuracy {evaluation.accuracy:.1%} on {counted(evaluation.examples, 'example')}; "
-        f"mean recall {evaluation.balanced_accuracy:.1%}; "
-        f"calibration error {evaluation.calibration_error:.3f}."
-    )
 
 
 def show_info(facts: Mapping[str, Any], description: "InputDescription") -> None:
@@ -119,6 +115,10 @@ def show_info(facts: Mapping[str, Any], description: "InputDescription") -> None
     show(f"Input:   {description}")
     show(f"Taught:  {', '.join(counted(*total) for total in totals)}, {lessons}")
     show(f"Size:    {decimal(facts['file_bytes'])}")
+    if fit := facts["calibration"]:
+        aim = f" for a precision of {100 * fit['precision']:g}%" if fit["precision"] else ""
+        stale = f". It is stale: {fit['stale']}" if fit["stale"] else ""
+        show(f"Fitted:  calibrated on {counted(fit['rows'], 'row')}{aim}{stale}")
     show(f"Retains: {facts['retains']}\n")
     rows = [(name, f"{count:,}") for name, count in facts["classes"].items()]
     rows += [(f"{name} (dropped)", f"{count:,}") for name, count in facts["dropped"].items()]

@@ -1,103 +1,189 @@
 """Predictions, one for every row of the input, and their form as CSV."""
 
-import csv
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from perdure.errors import PerdureError
-from perdure.inputs.chunks import Source
+from perdure.inputs.chunks import Chunk, Source
+from perdure.inputs.spreadsheets import UNSURE
+from perdure.teaching.batches import spans
 from perdure.teaching.knowledge import Knowledge
-from perdure_runtime.cells import column_key
+from perdure.teaching.sheets import as_cell, write_sheet
 
-_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?%?\s*$))")
+Prediction = Any
+"""A class's name, or from a multi-label model a list of names, the most probable first."""
 
 
-class Answer(NamedTuple):
-    """The prediction for one row.
+class _Fields(NamedTuple):
+    cells: Sequence[str]
+    label: Prediction | None
+    ranking: list[tuple[str, float]]
+
+
+class Answer(_Fields):
+    """The prediction for one row. It unpacks as `cells, label, ranking`.
 
     Attributes:
         cells: the row as it was read, or the picture's path.
-        label: the most probable class. None below `min_confidence`, or if the row is unusable.
-        ranking: the `top` classes with their probabilities. It is empty for an unusable row,
-            such as an empty text or a broken picture.
+        label: the most probable class, or a multi-label model's list of labels. None if the row
+            fails a threshold or is unusable.
+        ranking: the `top` classes with their probabilities, and in a multi-label model at least
+            those in `label`. It is empty for an unusable row, such as a broken picture.
+        novelty: how unlike everything taught the row is, from 0 to 1. None unless it was asked
+            for and the learner can tell.
     """
 
-    cells: Sequence[str]
-    label: str | None
-    ranking: list[tuple[str, float]]
+    novelty: float | None = None
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Iterates over an `Answer` for each row, reading the data as it goes."""
+    """Iterates over an `Answer` for each row, reading the data as it goes.
+
+    Attributes:
+        top: how many classes are ranked.
+        min_confidence, max_novelty: the thresholds that apply.
+        novelty: whether the answers have their novelty.
+    """
 
     _knowledge: Knowledge
     _source: Source
     top: int
     min_confidence: float
+    max_novelty: float = 1.0
+    novelty: bool = False
+    _watch: Callable[[Chunk, list[Answer]], None] | None = None
 
     def __iter__(self) -> Iterator[Answer]:
-        names = self._knowledge.class_names
         for chunk in self._source.chunks():
-            probabilities = self._knowledge.probabilities(chunk.features)
-            best = np.argsort(-probabilities, 1, stable=True)[:, : self.top]
-            rows = zip(
-                np.take_along_axis(probabilities, best, 1).tolist(), best.tolist(), strict=True
+            scored = (
+                found
+                for span in spans(len(chunk.features), len(self._knowledge.labels))
+                for found in self._scored(chunk.features[span])
             )
+            answers = []
             for cells, usable in zip(chunk.cells, chunk.usable, strict=True):
-                values, outputs = next(rows) if usable else ([], [])
-                ranking = [(names[output], p) for output, p in zip(outputs, values, strict=True)]
-                is_sure = ranking and values[0] >= self.min_confidence
-                yield Answer(cells, ranking[0][0] if is_sure else None, ranking)
+                label, ranking, novelty = next(scored) if usable else (None, [], None)
+                answers.append(Answer(cells, label, ranking))
+                if self.novelty:
+                    answers[-1].novelty = novelty
+            if self._watch:
+                self._watch(chunk, answers)
+            yield from answers
 
-    def write_csv(self, file: TextIO, unknown: str = "unknown") -> None:
-        """The input's columns, then `label` and `confidence`, then `label_2` and so on."""
-        if self.min_confidence and unknown in self._knowledge.class_names:
+    def _scored(
+        self, features: np.ndarray
+    ) -> Iterator[tuple[Prediction | None, list[tuple[str, float]], float | None]]:
+        knowledge, novelties = self._knowledge, None
+        names, probabilities = knowledge.class_names, knowledge.probabilities(features)
+        if self.novelty or self.max_novelty < 1:
+            novelties = novelty_or_none(knowledge, features)
+        given = np.zeros(len(features), int)
+        if knowledge.multi_label:
+            given = (probabilities >= label_threshold(self.min_confidence)).sum(1)
+        best = _ranked(probabilities, max(self.top, given.max()))
+        for outputs, values, count, novelty in zip(
+            best.tolist(),
+            np.take_along_axis(probabilities, best, 1).tolist(),
+            given.tolist(),
+            [None] * len(features) if novelties is None else novelties.tolist(),
+            strict=True,
+        ):
+            ranking = [(names[output], p) for output, p in zip(outputs, values, strict=True)]
+            if knowledge.multi_label:
+                yield (
+                    [name for name, _ in ranking[:count]],
+                    ranking[: max(self.top, count)],
+                    novelty,
+                )
+            elif values[0] >= self.min_confidence and (novelty or 0) <= self.max_novelty:
+                yield ranking[0][0], ranking, novelty
+            else:
+                yield None, ranking, novelty
+
+    def write_csv(self, file: TextIO, unknown: str = UNSURE) -> None:
+        """The input's columns, `label`, `confidence` and any `novelty`, then `label_2` and on."""
+        knowledge = self._knowledge
+        self.require_free(unknown)
+        if self.novelty:  # A learner that cannot tell says so here.
+            knowledge.novelty(np.zeros((1, knowledge.description.n_features)))
+        added = ["label", "confidence", *["novelty"] * self.novelty]
+        added += [f"{part}_{n}" for n in range(2, self.top + 1) for part in ("label", "confidence")]
+
+        def line(answer: Answer) -> list[str]:
+            cells, label, ranking = answer
+            if not ranking:
+                return [*cells, *[""] * len(added)]
+            shown = ranking[: len(label) if isinstance(label, list) else 1]
+            found = [unknown if label is None else as_cell(label)]
+            found.append(as_cell([f"{p:.4f}" for _, p in shown]))
+            if self.novelty:
+                found.append(f"{answer.novelty:.4f}")
+            others = (part for name, p in ranking[1 : self.top] for part in (name, f"{p:.4f}"))
+            return [*cells, *found, *others]
+
+        write_sheet(file, self._source.header, added, map(line, self))
+
+    def require_free(self, unknown: str) -> None:
+        """Refuse a word for unanswered rows that is also the name of a class."""
+        may_abstain = (
+            self.min_confidence or self.max_novelty < 1
+        ) and not self._knowledge.multi_label
+        if may_abstain and unknown in self._knowledge.class_names:
             raise PerdureError(
                 f"The model has a class {unknown!r}, so choose another word for the rows that it "
                 "is unsure of (--unknown)."
             )
-        ranks = ["", *(f"_{rank}" for rank in range(2, self.top + 1))]
-        added = [f"{part}{rank}" for rank in ranks for part in ("label", "confidence")]
-        answers = iter(self)
-        first = list(islice(answers, 1))  # Most mistakes show here, before anything is written.
-        writer = csv.writer(_UnixLines(file))
-        writer.writerow(map(_inert, [*_apart_from(self._source.header, added), *added]))
-        for cells, label, ranking in chain(first, answers):
-            found = [part for name, p in ranking for part in (name, f"{p:.4f}")] or [""] * len(
-                added
-            )
-            if ranking and label is None:
-                found[0] = unknown
-            writer.writerow(map(_inert, [*cells, *found]))
 
 
-@dataclass(frozen=True)
-class _UnixLines:
-    """Ends rows with LF alone. Told to do that, `csv` would leave a CR inside a cell unquoted."""
-
-    file: TextIO
-
-    def write(self, row: str) -> None:
-        self.file.write(row[:-2] + "\n")
-
-
-def _apart_from(header: Sequence[str], added: Sequence[str]) -> Iterator[str]:
-    """The input's own `label` column comes out as `input_label`."""
-    ours = {column_key(name) for name in added}
-    taken = ours | {column_key(name) for name in header}
-    for name in header:
-        if column_key(name) in ours:
-            while column_key(name) in taken:
-                name = f"input_{name}"
-        yield name
+def answers_for(
+    knowledge: Knowledge, source: Source, top: int, min_confidence: float | None, novelty: bool
+) -> Answers:
+    """With the stored thresholds, unless `min_confidence` replaces them."""
+    stored, top = knowledge.calibration, min(top, len(knowledge.predicted))
+    if min_confidence is None:
+        return Answers(knowledge, source, top, stored.min_confidence, stored.max_novelty, novelty)
+    return Answers(knowledge, source, top, min_confidence, 1.0, novelty)
 
 
-def _inert(cell: str) -> str:
-    """A spreadsheet runs a cell such as `=1+1` unless it starts with an apostrophe."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+def label_threshold(min_confidence: float) -> float:
+    """The probability from which a multi-label model gives a label."""
+    return min_confidence or 0.5
+
+
+def chosen(knowledge: Knowledge, probabilities: np.ndarray) -> list[Prediction]:
+    """Each row's answer, with no row left unanswered."""
+    names = knowledge.class_names
+    if not knowledge.multi_label:
+        return [names[output] for output in probabilities.argmax(1).tolist()]
+    counts = (probabilities >= label_threshold(knowledge.calibration.min_confidence)).sum(1)
+    ranked = zip(_ranked(probabilities, counts.max()).tolist(), counts, strict=True)
+    return [[names[output] for output in outputs[:count]] for outputs, count in ranked]
+
+
+def best_guesses(knowledge: Knowledge, features: np.ndarray) -> list[Prediction]:
+    """`chosen`, for any number of rows."""
+    parts = (features[span] for span in spans(len(features), len(knowledge.labels)))
+    return [one for part in parts for one in chosen(knowledge, knowledge.probabilities(part))]
+
+
+def novelty_or_none(knowledge: Knowledge, features: np.ndarray) -> np.ndarray | None:
+    try:
+        return knowledge.novelty(features)
+    except PerdureError:  # The learner cannot tell.
+        return None
+
+
+def _ranked(probabilities: np.ndarray, top: int) -> np.ndarray:
+    """The `top` most probable outputs of each row. Of equal ones, the first comes first."""
+    if top > 16:
+        return np.argsort(-probabilities, 1, kind="stable")[:, :top]
+    left, rows = probabilities.copy(), np.arange(len(probabilities))
+    best = np.empty((len(rows), top), np.int64)
+    for rank in range(top):  # A few passes cost far less than sorting thousands of classes.
+        best[:, rank] = left.argmax(1)
+        left[rows, best[:, rank]] = -1
+    return best

@@ -1,6 +1,5 @@
 """The picture of a confusion matrix."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,18 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from perdure.errors import PerdureError
-from perdure.storage import replacing
+from perdure.teaching.plot_files import save_plot
 
-FORMATS = (".png", ".pdf", ".svg")
 MOST_CLASSES = 100
 MOST_UNTAUGHT = 10
 MOST_WITH_COUNTS = 25
 _LABEL_CHARACTERS = 32
 
 
-def check_format(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise PerdureError(f"The plot's name must end in {', '.join(FORMATS)}, unlike {path}.")
-
-
 def plot_confusion(
     path: Path, classes: Sequence[str], confusion: Mapping[str, Mapping[str, int]], accuracy: float
 ) -> None:
     """A row for each label in the data, shaded by the share that went to each class."""
-    check_format(path)
     mistakes = dict.fromkeys(classes, 0)
     for label, answers in confusion.items():
         for answer, count in answers.items():
@@ -63,9 +54,7 @@ def plot_confusion(
     width = figure.get_figwidth()
     bar = figure.add_axes((1 + 0.15 / width, 0, 0.15 / width, 1))
     figure.colorbar(image, bar, format=PercentFormatter(1), label="Share of the label's examples")
-    with replacing(path) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130, bbox_inches="tight")
+    save_plot(figure, path)
 
 
 def _short(label: str) -> str:

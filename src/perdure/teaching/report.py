@@ -1,23 +1,27 @@
-"""What a lesson changed, and how its new classes get on with the old ones."""
+"""What a lesson changed, and what the model made of its rows before it learnt them."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from perdure.errors import PerdureWarning
-from perdure.inputs.notices import listed
+from perdure.teaching.answers import best_guesses, novelty_or_none
+from perdure.teaching.batches import columns_of, spans
+from perdure.teaching.comparison import Comparison
 from perdure.teaching.knowledge import Knowledge
 from perdure.teaching.rows import Rows
 
-ROWS_PER_CLASS = 24
-MOST_CLASSES = 2_000
+MOST_PER_CLASS = 24
+LEAST_PER_CLASS = 3
+MOST_ROWS = 2_048
+DUPLICATE_PROBABILITY = 0.7
+DUPLICATE_NOVELTY = 0.2
 
 
 class Confusion(NamedTuple):
-    """The old class that gets the most probability, on average, from a new class's examples."""
+    """The old class that got the most probability, on average, from a new class's examples."""
 
     new: str
     old: str
@@ -28,18 +32,50 @@ class Confusion(NamedTuple):
 class LessonReport:
     """The outcome of `Model.learn`. All is empty if the lesson was a repeat and was left out.
 
+    The last four fields score up to 24 rows of each class, and 2,048 in all. That needs the
+    model's weights, so it is put off until one is read. They are empty for a multi-label model.
+
     Attributes:
         added, extended: the lesson's examples for each new class, and for each known one.
-        confusions: one for each new class, the strongest first.
+        check: what changed on the rows that the lesson was checked against, if any.
+        confusions: one for each new class, the strongest first, as scored before the lesson.
+        duplicates: each new class whose rows were both familiar and taken for one old class,
+            with that class. They are probably one thing under two names.
+        foreseen: for each known class, the rows that were right before the lesson, and the rows
+            that were scored.
+        unrecognised: the classes that get none of their own rows, even after the lesson.
     """
 
     added: dict[str, float] = field(default_factory=dict)
     extended: dict[str, float] = field(default_factory=dict)
     confusions: list[Confusion] = field(default_factory=list)
+    duplicates: dict[str, str] = field(default_factory=dict)
+    foreseen: dict[str, tuple[int, int]] = field(default_factory=dict)
+    unrecognised: list[str] = field(default_factory=list)
+    check: Comparison | None = None
 
     @property
     def examples(self) -> float:
+        """The lesson's examples. With several labels, a row counts once for each."""
         return sum(self.added.values()) + sum(self.extended.values())
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _SCORED:
+            raise AttributeError(name)
+        return self.__getstate__()[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Every field, with any scoring done and the two models let go."""
+        state = vars(self)
+        if pending := state.get("_pending"):
+            state.update(_scored(*pending))
+            state.pop("_pending", None)
+        return state
+
+
+_SCORED = ("confusions", "duplicates", "foreseen", "unrecognised")
+_UNSCORED: WeakValueDictionary[int, LessonReport] = WeakValueDictionary()
+"""The reports that somebody holds, by the learner that their lesson led to."""
 
 
 class Sample:
@@ -47,37 +83,73 @@ class Sample:
 
     def __init__(self) -> None:
         self._rows: dict[str, list[np.ndarray]] = {}
+        self._quota, self._size = MOST_PER_CLASS, 0
 
     def watching(self, lesson: Iterable[Rows]) -> Iterator[Rows]:
         for rows in lesson:
             for features, label in zip(rows.features, rows.labels, strict=True):
-                if label in self._rows or len(self._rows) < MOST_CLASSES:
-                    kept = self._rows.setdefault(label, [])
-                    if len(kept) < ROWS_PER_CLASS:
-                        kept.append(features.copy())
+                if isinstance(label, str) and len(self._rows.get(label, ())) < self._quota:
+                    self._keep(label, features)
             yield rows
 
-    def report(self, before: Knowledge, after: Knowledge, counts: dict[str, float]) -> LessonReport:
-        known, names = set(before.names), after.class_names
-        is_old = np.array([name in known for name in names])
-        confusions, missed = [], []
-        for name, rows in sorted(self._rows.items()):
-            probabilities = after.probabilities(np.array(rows))
-            if name not in {names[best] for best in probabilities.argmax(1)}:
-                missed.append(repr(name))
-            if name not in known and is_old.any():
-                mean = np.where(is_old, probabilities.mean(0), -1)
-                confusions.append(Confusion(name, names[mean.argmax()], float(mean.max())))
-        if missed:
-            warnings.warn(
-                f"The model does not recognise the examples just taught of {listed(missed)}. "
-                "They may look like another class, or be too few.",
-                PerdureWarning,
-                stacklevel=3,
-            )
+    def _keep(self, label: str, features: np.ndarray) -> None:
+        if self._size < MOST_ROWS:
+            self._rows.setdefault(label, []).append(features.copy())
+            self._size += 1
+        while self._size >= MOST_ROWS and self._quota > LEAST_PER_CLASS:
+            self._quota //= 2
+            self._rows = {name: rows[: self._quota] for name, rows in self._rows.items()}
+            self._size = sum(map(len, self._rows.values()))
+
+    def report(
+        self,
+        before: Knowledge,
+        after: Knowledge,
+        counts: dict[str, float],
+        check: Comparison | None = None,
+    ) -> LessonReport:
         ordered = sorted(counts.items())
-        return LessonReport(
-            {name: count for name, count in ordered if name not in known},
-            {name: count for name, count in ordered if name in known},
-            sorted(confusions, key=lambda confusion: -confusion.probability),
+        report = LessonReport(
+            {name: count for name, count in ordered if name not in before.counts},
+            {name: count for name, count in ordered if name in before.counts},
+            check=check,
         )
+        if self._rows:
+            for name in _SCORED:
+                del vars(report)[name]
+            vars(report)["_pending"] = before, after, dict(sorted(self._rows.items()))
+            # An unscored report holds two whole models, so a list of them would fill the memory.
+            if earlier := _UNSCORED.pop(id(before.learner), None):
+                earlier.__getstate__()
+            _UNSCORED[id(after.learner)] = report
+        return report
+
+
+def _scored(
+    before: Knowledge, after: Knowledge, sample: dict[str, list[np.ndarray]]
+) -> dict[str, Any]:
+    """The values of the fields in `_SCORED`."""
+    features = np.array([row for rows in sample.values() for row in rows])
+    labels = [name for name, rows in sample.items() for _ in rows]
+    answered = zip(labels, best_guesses(after, features), strict=True)
+    recognised = {label for label, answer in answered if answer == label}
+    confusions, duplicates, foreseen = [], {}, {}
+    old, columns = before.class_names, columns_of(before.class_names)
+    if old:
+        parts = spans(len(features), len(before.labels))
+        rows = (row for span in parts for row in before.probabilities(features[span]))
+        for name, kept in sample.items():
+            probabilities = np.array([next(rows) for _ in kept])
+            if name in columns:
+                foreseen[name] = int((probabilities.argmax(1) == columns[name]).sum()), len(kept)
+            elif name not in before.counts:
+                mean = probabilities.mean(0)
+                confusions.append(Confusion(name, old[mean.argmax()], float(mean.max())))
+    confusions.sort(key=lambda confusion: -confusion.probability)
+    for new, likeliest, probability in confusions:
+        if probability >= DUPLICATE_PROBABILITY:
+            novelty = novelty_or_none(before, np.array(sample[new]))
+            if novelty is not None and np.median(novelty) <= DUPLICATE_NOVELTY:
+                duplicates[new] = likeliest
+    unrecognised = [name for name in sample if name not in recognised]
+    return dict(zip(_SCORED, (confusions, duplicates, foreseen, unrecognised), strict=True))

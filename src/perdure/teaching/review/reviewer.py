@@ -1,0 +1,150 @@
+"""The methods of `Model` that close the loop: what to label, what to doubt and what to trust."""
+
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from perdure.errors import PerdureError, PerdureWarning
+from perdure.inputs.chunks import LabelUse, Source
+from perdure.inputs.description import InputDescription
+from perdure.inputs.encoders import feature_cache
+from perdure.inputs.sources import Data
+from perdure.learners.base import whole_number
+from perdure.storage import locked, previous_version
+from perdure.teaching.batches import as_lesson, replayable
+from perdure.teaching.classifier import Classifier, starting_point
+from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.model_file import PathLike
+from perdure.teaching.reading import cache_keys, lesson_rows
+from perdure.teaching.review.audit import ROWS_LISTED, Audit, audit
+from perdure.teaching.review.calibrating import CalibrationReport, calibrate
+from perdure.teaching.review.erasure import Erasure, remains
+from perdure.teaching.review.suggestions import Suggestions, suggest, suggest_new
+from perdure.teaching.summary import summary
+
+MOST_LISTED = 1_000_000
+
+
+class Reviewer(Classifier):
+    """A classifier that reads its own data, and can say which of it needs a person's eye."""
+
+    _saved_since_erasure: frozenset[Path] | None = None
+
+    def read(
+        self, data: Data, labels: Any = None, use: LabelUse = "required", **reading: Any
+    ) -> Source:
+        raise NotImplementedError
+
+    def knowledge_for(self, description: InputDescription) -> Knowledge:
+        raise NotImplementedError
+
+    def novelty(self, data: Data, **reading: Any) -> np.ndarray:
+        """How unlike everything taught each row is, from 0 to 1. An unusable row has NaN."""
+        knowledge, parts = self._taught, []
+        for chunk in self.read(data, None, "ignored", **reading).chunks():
+            parts.append(np.full(len(chunk.usable), np.nan))
+            if chunk.usable.any():
+                parts[-1][chunk.usable] = knowledge.novelty(chunk.features)
+        return np.concatenate(parts)
+
+    def suggest(self, data: Data, n: int = 50, *, new: bool = False, **reading: Any) -> Suggestions:
+        """The `n` rows of an unlabelled pool that are most worth labelling, varied and distinct.
+
+        With `new` they are the typical rows of groups that may be classes which the model lacks.
+        An untaught model gives a varied sample.
+        """
+        n = whole_number("n", n, 1, MOST_LISTED)
+        if new:
+            return suggest_new(self._taught, self.read(data, None, "ignored", **reading), n)
+        source = self.read(data, None, "ignored", **reading)
+        return suggest(self.knowledge_for(source.description), source, n)
+
+    def audit(
+        self, data: Data, labels: Any = None, *, n: int = ROWS_LISTED, **reading: Any
+    ) -> Audit:
+        """The `n` rows whose labels are likeliest to be wrong, and the classes that look alike.
+
+        Each row is scored by a fresh `exact` learner that was taught all the others. This model
+        lends it only its columns and encoder, if it has any, and stays as it is.
+        """
+        n = whole_number("n", n, 1, MOST_LISTED)
+        source = self.read(data, labels, "required", **reading)
+        return audit(starting_point({"head": "exact"}, source.description, "cpu"), source, n)
+
+    def calibrate(
+        self, data: Data, labels: Any = None, *, precision: float | None = None, **reading: Any
+    ) -> CalibrationReport:
+        """Fit the confidence on labelled rows that were not taught, in place of any earlier fit.
+
+        With `precision`, a share such as 0.95, it also stores the thresholds on confidence and
+        novelty that reach it, and `predict` applies them. Rows of untaught classes are errors.
+        """
+        if precision is not None and not 0 < precision < 1:
+            raise PerdureError(
+                f"The precision is a share between 0 and 1, such as 0.95, unlike {precision}."
+            )
+        with self._writing:
+            knowledge = self._taught
+            report = calibrate(knowledge, self.read(data, labels, "required", **reading), precision)
+            self._hold(replace(knowledge, calibration=report.stored))
+        return report
+
+    def erase(
+        self, data: Data, labels: Any = None, *, force: bool = False, **reading: Any
+    ) -> Erasure:
+        """Undo a lesson, wipe its rows from the feature cache, and say what remains of them.
+
+        The next save to a file also deletes that file's previous version, which still holds them.
+        Rows that an earlier undo subtracted are not subtracted again.
+        """
+        with self._writing:
+            knowledge, counts = self._taught, {}
+            source = replayable(self.read(data, labels, "required", **reading))
+            rows, keys = as_lesson(source), cache_keys(source)
+            if knowledge.history.mention(rows) or not knowledge.subtractions.mention(rows):
+                counts = self._subtract(lesson_rows(source), source.name, force)
+            self._hold(replace(self._taught))  # `editing` saves only what has changed.
+            self._saved_since_erasure = frozenset()
+            return Erasure(counts, feature_cache.erase(keys), remains(self._taught))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file in one step, and keep the version that it replaces.
+
+        The first save to a file after `erase` keeps none.
+        """
+        path, saved = Path(path).expanduser(), self._saved_since_erasure
+        previous = previous_version(path)
+        with locked(path):
+            super().save(path)
+            if saved is not None and previous not in saved:
+                previous.unlink(missing_ok=True)
+                self._saved_since_erasure = saved | {previous}
+
+    def info(self) -> dict[str, Any]:
+        """Classes, counts, lessons, size, calibration, and what it retains, as plain values."""
+        knowledge = self._taught
+        fit = asdict(knowledge.calibration) | {"stale": _staleness(knowledge)}
+        del fit["classes"]
+        return summary(knowledge) | {"calibration": fit if fit["rows"] else None}
+
+    def _hold(self, knowledge: Knowledge) -> Self:
+        if self._knowledge and not _staleness(self._knowledge):
+            warn_if_stale(knowledge)
+        return super()._hold(knowledge)
+
+
+def _staleness(knowledge: Knowledge) -> str | None:
+    return knowledge.calibration.staleness(knowledge.class_names, knowledge.examples)
+
+
+def warn_if_stale(knowledge: Knowledge) -> None:
+    if why := _staleness(knowledge):
+        warnings.warn(
+            f"The model's calibration is stale: {why} since. It still applies, but may not hold. "
+            "Calibrate again.",
+            PerdureWarning,
+            stacklevel=3,
+        )

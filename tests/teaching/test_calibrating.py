@@ -1,0 +1,209 @@
+"""Novelty, calibration, stored thresholds, and what evaluate says of them."""
+
+import json
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import optimize, special, stats
+from sklearn import metrics
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from perdure.errors import PerdureError, PerdureWarning
+from perdure.model import Model
+from perdure.teaching.reliability import Claims
+from perdure.teaching.review.calibrating import thresholds
+from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
+
+NOISY = {"features": 16, "spread": 1.6}
+
+
+def noisy_model(**settings):
+    model = Model(**settings or {"width": WIDTH})
+    model.learn(*blobs(dict.fromkeys("abcdef", 60), **NOISY))
+    return model
+
+
+def traffic(seed, rows=300):
+    """A seventh of it is of a class that was not taught."""
+    return blobs(dict.fromkeys("abcdefz", rows), seed, **NOISY)
+
+
+@pytest.mark.parametrize("settings", [{}, {"head": "ncm"}, {"head": "mlp", "epochs": 1}], ids=str)
+def test_the_temperature_is_the_likeliest_for_any_learner(settings):
+    model, (x, y) = noisy_model(**settings), traffic(1)
+    logits = np.log(model.predict_proba(x[y != "z"]))
+    truth = y[y != "z", None] == np.array(model.classes)
+    best = optimize.minimize_scalar(
+        lambda t: -special.log_softmax(logits / t, 1)[truth].sum(), bounds=(0.02, 50)
+    )
+    model.calibrate(*traffic(2, 40))  # An earlier fit leaves no trace.
+    report = model.calibrate(x, y)
+    assert report.stored.temperature == pytest.approx(best.x, rel=0.01)
+    expected = special.softmax(logits / report.stored.temperature, 1)
+    np.testing.assert_allclose(model.predict_proba(x[y != "z"]), expected, atol=1e-5)
+    assert report.error_after == pytest.approx(model.evaluate(x, y).calibration_error)
+    assert (report.untaught, report.cut) == (300, None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_threshold_keeps_more_rows_within_wilsons_bound(seed):
+    random = np.random.default_rng(seed)
+    confidence = random.random(300).round(2)
+    right = random.random(300) < confidence**0.3
+    claims = Claims(confidence, right, np.ones(300, bool), 300, False)
+    least, _ = thresholds(claims, np.zeros(300), 0.8, stats.norm.ppf(0.9))
+
+    def holds(kept):
+        test = stats.binomtest(right[kept].sum(), kept.sum(), alternative="greater")
+        return test.proportion_ci(0.9, "wilson").low >= 0.8
+
+    allowed = [kept.sum() for kept in confidence >= np.unique(confidence)[:, None] if holds(kept)]
+    assert (confidence >= least).sum() == max(allowed)
+
+
+def test_stored_thresholds_reach_their_precision_on_fresh_traffic(perdure):
+    noisy_model().save("m")
+    for name, seed in (("held", 1), ("fresh", 2)):
+        np.savez(name, **dict(zip("xy", traffic(seed), strict=True)))
+    assert (
+        "300 of them of untaught" in perdure("calibrate", "m", "held.npz", "--precision", 0.9).out
+    )
+    y, answers = traffic(2)[1], parsed(perdure("predict", "m", "fresh.npz").out)
+    labels = np.array([row["label"] for row in answers])
+    answered = labels != "unknown"
+    assert 0.89 <= (labels == y)[answered].mean() < 0.94
+    assert answered.mean() > 0.3
+
+    result = json.loads(perdure("evaluate", "m", "fresh.npz", "--json", "--no-plot").out)
+    assert result["stored_cut"]["precision"] == pytest.approx((labels == y)[answered].mean())
+    assert result["stored_cut"]["coverage"] == pytest.approx(answered.mean())
+    probabilities = Model.load("m").predict_proba("fresh.npz")
+    best = np.array(list("abcdef"))[probabilities.argmax(1)]
+    for cut in result["cuts"][:18]:
+        kept = probabilities.max(1) >= cut["min_confidence"]
+        assert [cut["precision"], cut["coverage"]] == pytest.approx(
+            [(best == y)[kept].mean(), kept.mean()]
+        )
+    assert "unknown" not in perdure("predict", "m", "fresh.npz", "--min-confidence", 0).out
+    assert "precision of 90%" in perdure("info", "m").out
+    perdure("calibrate", "m", "held.npz")
+    assert "unknown" not in perdure("predict", "m", "fresh.npz").out
+
+
+def test_rows_times_a_thousand_are_novel_and_then_unknown(perdure, tmp_path):
+    perdure("learn", "m", table(tmp_path / "a.csv", {"cat": 40, "dog": 40}))
+    held = table(tmp_path / "held.csv", {"cat": 120, "dog": 120}, seed=1)
+    header, *rows = (line.split(",")[:-1] for line in held.read_text().splitlines())
+    write_rows(tmp_path / "far.csv", [header, *([1_000 * float(c) for c in row] for row in rows)])
+    near, far = (
+        parsed(perdure("predict", "m", f, "--novelty", "--top", 2).out) for f in (held, "far.csv")
+    )
+    assert list(far[0])[4:] == ["label", "confidence", "novelty", "label_2", "confidence_2"]
+    assert (
+        max(float(row["novelty"]) for row in near)
+        < 0.99
+        < min(float(row["novelty"]) for row in far)
+    )
+    assert [row["novelty"] for row in near] == [f"{n:.4f}" for n in Model.load("m").novelty(held)]
+    assert not perdure("calibrate", "m", held, "--precision", 0.95).err
+    assert set(Model.load("m").predict("far.csv")) == {None}
+    assert Model.load("m").predict(held).count(None) <= 3
+
+
+def test_too_few_rows_and_taught_rows_are_pointed_out():
+    model = noisy_model()
+    with pytest.raises(PerdureError, match="too few rows to calibrate on: 7"):
+        model.calibrate(*traffic(1, 1))
+    with pytest.raises(PerdureError, match="too few rows to show it, which takes 1,641"):
+        model.calibrate(*traffic(1, 50), precision=0.999)
+    with pytest.raises(PerdureError, match="too many errors"):
+        model.calibrate(traffic(1)[0], traffic(1)[1][::-1], precision=0.9)
+    with pytest.raises(PerdureError, match=r"such as 0\.95"):
+        model.calibrate(*traffic(1), precision=95)
+    assert model.info()["calibration"] is None
+    with pytest.warns(PerdureWarning, match="21 rows are too few"):
+        model.calibrate(*traffic(1, 3), precision=0.8)
+    with pytest.warns(PerdureWarning, match="were taught"):
+        model.calibrate(*blobs(dict.fromkeys("abcdef", 60), **NOISY))
+
+
+@pytest.mark.parametrize(
+    ("lesson", "why"), [({"z": 20}, "classes have changed"), ({"a": 99}, "from 360 to 464")]
+)
+def test_lessons_make_a_calibration_stale_and_undoing_them_fresh(lesson, why):
+    model, rows = noisy_model(), blobs(lesson, 5, **NOISY)
+    model.calibrate(*traffic(1), precision=0.9)
+    with warnings.catch_warnings(action="error"):
+        model.rename("f", "g").learn(*blobs({"b": 5}, 4, **NOISY))
+        model.predict(rows[0])
+    with pytest.warns(PerdureWarning, match=why):
+        model.learn(*rows)
+    with pytest.warns(PerdureWarning, match="stale"):
+        model.predict(rows[0])
+    model.undo(*rows)
+    assert model.info()["calibration"]["stale"] is None
+
+
+def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path):
+    def sheet(name, seed):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=(400, 3))
+        has = x + random.normal(0, 0.5, x.shape) > [0, 0.5, 1]
+        labels = ["|".join(np.array(list("abc"))[row]) for row in has]
+        write_rows(tmp_path / name, [[*"xyz", "label"], *zip(*x.T, labels, strict=True)])
+        return has
+
+    sheet("train.csv", 0)
+    truth = sheet("test.csv", 1)
+    perdure("learn", "m", "train.csv", "--multi-label", "--width", WIDTH)
+    model, rows = Model.load("m"), parsed(perdure("predict", "m", "test.csv").out)
+    answers, probabilities = model.predict("test.csv"), model.predict_proba("test.csv")
+    given = MultiLabelBinarizer(classes=list("abc")).fit_transform(answers)
+    assert (given == (probabilities >= 0.5)).all()
+    for row, labels, shares in zip(rows, answers, np.sort(probabilities)[:, ::-1], strict=True):
+        assert row["label"] == "|".join(labels)
+        assert row["confidence"] == "|".join(f"{p:.4f}" for p in shares[: len(labels)])
+    result = model.evaluate("test.csv")
+    assert result.micro_f1 == pytest.approx(metrics.f1_score(truth, given, average="micro"))
+    assert result.macro_f1 == pytest.approx(metrics.f1_score(truth, given, average="macro"))
+    assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, given))
+    outcome = perdure("evaluate", "m", "test.csv")
+    assert f"Micro F1 {result.micro_f1:.3f}" in outcome.out
+    assert outcome.err == "The reliability plot is in m-reliability.png.\n"
+
+    cut = model.calibrate("test.csv", precision=0.9).cut
+    surer = MultiLabelBinarizer(classes=list("abc")).fit_transform(model.predict("test.csv"))
+    assert (
+        0.9 < cut.precision == pytest.approx(metrics.precision_score(truth, surer, average="micro"))
+    )
+    assert cut.coverage == pytest.approx(metrics.recall_score(truth, surer, average="micro"))
+
+
+def test_a_plot_replaces_a_plot_but_not_a_photograph(perdure, tmp_path):
+    data = arrays(tmp_path / "a.npz", {"a": 5, "b": 5})
+    perdure("learn", "m", data, "--width", WIDTH)
+    for name in ("photo.png", "m-reliability.png"):
+        Image.new("RGB", (4, 4)).save(name)
+    perdure("evaluate", "m", data, "--plot", "photo.png", refused="not a plot")
+    assert "m-reliability.png exists and is not a plot" in perdure("evaluate", "m", data).err
+    assert Image.open("m-reliability.png").size == (4, 4)
+    evaluation = Model.load("m").evaluate(data)
+    for name in ("m-confusion.png", "plot.pdf", "plot.pdf", "plot.svg", "plot.svg"):
+        evaluation.plot(name)
+
+
+def test_thousands_of_classes_are_scored_a_few_rows_at_a_time(monkeypatch):
+    monkeypatch.setattr("perdure.teaching.batches.SCORES_AT_ONCE", 100_000)
+    x = np.random.default_rng(0).normal(size=(2_000, 64))
+    model = Model(width=WIDTH)
+    model.learn(x, range(2_000))
+    model.predict(x[:1])
+    tracemalloc.start()
+    answers, evaluation = model.predict(x), model.evaluate(x, range(2_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.mean(np.array(answers, int) == range(2_000)) == evaluation.accuracy > 0.9
+    assert peak < 2_000 * 2_000 * 8 / 2
