@@ -266,7 +266,6 @@ for line in sys.stdin:
 1 learn new nowhere.csv
 1 learn new a.csv --label nothing
 1 learn new a.csv --device gpu
-1 learn new a.csv --head nothing
 1 learn new a.csv --width 0
 2 predict m a.csv --nothing
 """
