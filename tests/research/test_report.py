@@ -29,7 +29,9 @@ class Parsed(HTMLParser):
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
     folder, data = tmp_path_factory.mktemp("results"), blob_dataset(name=AWKWARD)
-    experiment = perdure.Experiment("split", data=data, seeds=3, hidden=8, evaluate="all")
+    experiment = perdure.Experiment(
+        "permuted", data=data, tasks=3, seeds=3, hidden=8, evaluate="all"
+    )
     results = perdure.run(experiment, folder, jobs=1)
     return folder, results, Parsed(perdure.write_report(folder).read_text())
 
@@ -39,7 +41,7 @@ def test_the_page_holds_its_figures_and_refers_to_nothing_else(reported):
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
     inside = {base64.b64decode(one.removeprefix("data:image/png;base64,")) for one in sources}
     assert inside == {path.read_bytes() for path in folder.glob("figures/*.png")}
-    assert len(inside) == len(list(folder.glob("figures/*.pdf"))) == 3
+    assert len(inside) == len(list(folder.glob("figures/*.pdf"))) == 5
     assert not {tag for tag, _ in page.tags} & {"script", "link"}
 
 
@@ -47,13 +49,15 @@ def test_every_format_shows_the_results_figures(reported):
     folder, (mlp, hcn, _), page = reported
     for figure in (f"{hcn.interval()}", f"{hcn.interval('fwt')}", f"{hcn.lead_over(mlp):+.1f}"):
         assert figure in page.texts
-        assert f"| {figure} |" in (folder / "tables.md").read_text()
-        assert figure.replace("±", r"$\pm$") in (folder / "tables.tex").read_text()
+        assert f"| {figure} |" in (folder / "tables.md").read_text().replace("**", "")
+        assert (
+            figure.replace("±", r"$\pm$").replace("-", "$-$") in (folder / "tables.tex").read_text()
+        )
 
 
 def test_a_users_text_stays_text(reported):
     folder, _, page = reported
-    assert f"Split {AWKWARD}" in page.texts
+    assert f"Permuted {AWKWARD}" in page.texts
     assert "b" not in {tag for tag, _ in page.tags}
     assert r"=\<b\>\$\\frac{a\_1\|100%\$\&" in (folder / "tables.md").read_text()
     assert r"\$\textbackslash{}frac\{a\_1\textbar{}100\%\$\&" in (folder / "tables.tex").read_text()

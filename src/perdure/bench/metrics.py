@@ -117,6 +117,9 @@ class Interval:
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".1f"
+        mean = f"{self.mean:{spec}}"
+        if not set(mean) & set("123456789"):  # What rounds to zero has no minus sign.
+            mean = f"{0.0:{spec}}"
         if np.isnan(self.half_width):
-            return "" if np.isnan(self.mean) else f"{self.mean:{spec}}"
-        return f"{self.mean:{spec}} ± {self.half_width:{spec.lstrip('+')}}"
+            return "" if np.isnan(self.mean) else mean
+        return f"{mean} ± {self.half_width:{spec.lstrip('+')}}"

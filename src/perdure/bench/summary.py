@@ -5,19 +5,23 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from perdure.bench.metrics import METRICS, Interval
+from perdure.bench.metrics import METRIC_NAMES, Interval
 from perdure.bench.results import Group, Result, ResultFolder, Section
-from perdure.storage import write_atomically
+from perdure.storage import require_replaceable, write_atomically
 
 SUMMARY = "summary.csv"
 DIAGNOSTICS = "diagnostics.csv"
 SHOWN_SETTINGS = ("scenario", "protocol", "task_id", "tasks", "classes_per_task", "noise", "lr")
+NOT_SETTINGS = ("state_bytes", "notes", "data_fingerprint", "memory", "method_settings")
+"""The entries of `Row.about` that are no setting, or that the method's name already stands for."""
 DECIMALS = 4
+_OPENING = b"section,benchmark,head,method,"
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,10 @@ class Row:
 
     Attributes:
         by_seed: for each metric that is known, a value for each of `seeds`. NaN is a diverged seed.
-        about: further columns, such as `protocol` and `state_bytes`.
+        about: further columns: every setting that changes a figure, `state_bytes` and `notes`.
         baseline: the row that it is paired with.
         result: the accuracy matrices, if the row comes from a result folder.
+        tuned: the values that a search chose for it, by setting.
     """
 
     section: str
@@ -41,6 +46,7 @@ class Row:
     about: dict[str, Any] = field(default_factory=dict)
     baseline: "Row | None" = None
     result: Result | None = None
+    tuned: dict[str, Any] = field(default_factory=dict)
 
     @property
     def diverged(self) -> int:
@@ -67,10 +73,12 @@ class Row:
 
 def rows_of(folder: ResultFolder, section: Section) -> list[Row]:
     """A row for each of a section's settings, or for each head of its diagnostic."""
-    rows = []
+    tables: dict[str, list[Row]] = {}
+    baselines = {group.title: group.baseline for group in section.groups if group.baseline}
     for group in section.groups:
         pairs = zip(group.keys, folder.results(group), strict=True)
-        rows += paired([_row(section, group, key, result) for key, result in pairs], group.baseline)
+        tables.setdefault(group.title, []).extend(_row(section, group, *pair) for pair in pairs)
+    rows = [row for title, alike in tables.items() for row in paired(alike, baselines.get(title))]
     for trace in section.traces:
         by_seed = {name: np.array(values, float) for name, values in trace.by_seed.items()}
         seeds = tuple(range(len(next(iter(by_seed.values())))))
@@ -82,31 +90,50 @@ def rows_of(folder: ResultFolder, section: Section) -> list[Row]:
 
 def _row(section: Section, group: Group, key: str, result: Result) -> Row:
     settings = result.settings
-    measured = {metric: result.by_seed(metric) for metric in METRICS}
+    measured = {metric: result.by_seed(metric) for metric in METRIC_NAMES}
     by_seed = {m: v for m, v in measured.items() if m == "acc" or not np.isnan(v).all()}
-    about = {"data": group.data} | {name: settings[name] for name in SHOWN_SETTINGS}
+    about = {name: settings[name] for name in ("data", *SHOWN_SETTINGS)} | {"data": group.data}
     about |= {"state_bytes": result.state_bytes, "notes": " ".join(group.notes)}
+    about |= {name: value for name, value in _flat(settings).items() if name not in about}
     named = (section.name, group.title, settings["head"], settings["method"])
-    return Row(*named, result.seeds, by_seed, group.published.get(key, {}), about, None, result)
+    published, tuned = group.published.get(key, {}), group.tuned.get(key, {})
+    return Row(*named, result.seeds, by_seed, published, about, None, result, tuned)
 
 
-def paired(rows: Sequence[Row], head: str | None = None) -> list[Row]:
-    """Give each row its baseline: the most alike row of `head`, which by default is the first's.
+def _flat(settings: dict[str, Any]) -> dict[str, Any]:
+    """A result's settings as columns, less what the head's name spells."""
+    flat = {name: value for name, value in settings.items() if name not in ("head", "method")}
+    of_head, of_method = flat.pop("head_settings", None), flat.pop("method_settings", {})
+    if isinstance(of_head, dict):
+        flat |= {k: v for k, v in of_head.items() if k not in ("body", "share", "options")}
+    if of_method:
+        spelled = (f"{name}={text}".replace("'", "") for name, text in of_method.items())
+        flat |= {"memory": of_method.get("memory"), "method_settings": ",".join(spelled)}
+    return flat
 
-    Where all rows have that head, the baseline is the first row.
+
+def paired(rows: Sequence[Row], baseline: str | None = None) -> list[Row]:
+    """Give each row its baseline: the most alike row with the head or the method `baseline`.
+
+    The default is the first row's head. Where all rows have that, the baseline is the first row.
     """
-    candidates = [row for row in rows if row.head == (head or rows[0].head)]
+
+    def name_of(row: Row) -> str:
+        return row.method.partition(":")[0]
+
+    def likeness(one: Row, other: Row) -> tuple[int, ...]:
+        same = {name for name, value in one.about.items() if other.about.get(name) == value}
+        names = (one.method == other.method, name_of(one) == name_of(other), one.head == other.head)
+        return one is other, *names, "memory" in same, "lr" in same, len(same)
+
+    readings = (lambda row: row.head, name_of, lambda row: row.method)
+    named = ([row for row in rows if read(row) == baseline] for read in readings)
+    candidates = next(filter(None, named), [row for row in rows if row.head == rows[0].head])
     if len(candidates) == len(rows):
         candidates = candidates[:1]
-
-    def baseline(row: Row) -> Row | None:
-        nearest = max(
-            candidates,
-            key=lambda one: (one.method == row.method, one.about["lr"] == row.about["lr"]),
-        )
-        return None if nearest is row else nearest
-
-    return [replace(row, baseline=baseline(row)) for row in rows]
+    nearest = [max(candidates, key=partial(likeness, row)) for row in rows]
+    pairs = zip(rows, nearest, strict=True)
+    return [replace(row, baseline=None if other is row else other) for row, other in pairs]
 
 
 def by_benchmark(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -116,20 +143,33 @@ def by_benchmark(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return tables
 
 
-def write_summary(folder: ResultFolder) -> None:
-    """Write `summary.csv`, and `diagnostics.csv` if there are any, for all sections."""
-    rows = [row for section in folder.sections() for row in rows_of(folder, section)]
+def require_own_summaries(folder: ResultFolder) -> None:
+    def is_ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(_OPENING)) == _OPENING
+
+    for name in (SUMMARY, DIAGNOSTICS):
+        require_replaceable(folder.path / name, "a summary of perdure's", is_ours)
+
+
+def write_summary(folder: ResultFolder) -> dict[str, list[Row]]:
+    """Write `summary.csv`, and `diagnostics.csv` if there are any. Give each section's rows."""
+    require_own_summaries(folder)
+    by_section = {section.name: rows_of(folder, section) for section in folder.sections()}
+    rows = [row for listed in by_section.values() for row in listed]
     for name, are_runs in ((SUMMARY, True), (DIAGNOSTICS, False)):
         if chosen := [row for row in rows if (row.result is not None) == are_runs]:
             _write_csv(folder.path / name, chosen)
+    return by_section
 
 
 def _write_csv(path: Path, rows: Sequence[Row]) -> None:
     metrics = list(dict.fromkeys(metric for row in rows for metric in row.by_seed))
     published = list(dict.fromkeys(metric for row in rows for metric in row.published))
-    records = [_record(row, list(METRICS) if row.result else metrics, published) for row in rows]
+    records = [_record(row, METRIC_NAMES if row.result else metrics, published) for row in rows]
+    columns = dict.fromkeys(name for one in records for name in one if name != "by_seed")
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(records[0]), lineterminator="\n")
+    writer = csv.DictWriter(text, [*columns, "by_seed"], lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in one.items()} for one in records)
     write_atomically(path, text.getvalue().encode())
@@ -148,7 +188,9 @@ def _record(row: Row, metrics: Sequence[str], published: Sequence[str]) -> dict[
         record |= {"baseline": other.label([row, other]) if other else None}
         record |= {"acc_diff": lead.mean, "acc_diff_ci": lead.half_width, "diverged": row.diverged}
     by_seed = {
-        metric: [None if np.isnan(value) else round(value, DECIMALS) for value in values.tolist()]
+        metric: [
+            None if np.isnan(value) else round(value, DECIMALS) + 0 for value in values.tolist()
+        ]
         for metric, values in row.by_seed.items()
     }
     compact = json.dumps({"seed": row.seeds} | by_seed, separators=(",", ":"))
@@ -157,7 +199,9 @@ def _record(row: Row, metrics: Sequence[str], published: Sequence[str]) -> dict[
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.7g}"
+        return "" if np.isnan(value) else f"{value:z.7g}"
+    if isinstance(value, list):
+        value = " ".join(map(str, value))
     # A spreadsheet would run a name such as =1+1 as a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from perdure.bench.dataset import Dataset
 from perdure.bench.experiment import Experiment
+from perdure.bench.report.overview import require_own_outputs, write_overview
 from perdure.bench.results import Group, Result, ResultFolder
 from perdure.bench.runner import Job, Outcome, Setting
 from perdure.bench.sections import add_to_table
 from perdure.bench.stacks import stacks
-from perdure.bench.summary import SUMMARY, rows_of, write_summary
+from perdure.bench.summary import SUMMARY
 from perdure.bench.training import Callback
 from perdure.bench.workers import all_cores, run_locally
 from perdure.errors import PerdureError, PerdureWarning, unknown
@@ -112,7 +113,7 @@ def opened(out: str | Path | None) -> Iterator[ResultFolder]:
     state = random.getstate()  # Libraries that a run uses draw from Python's generator.
     try:
         with tempfile.TemporaryDirectory() if out is None else nullcontext(out) as path:
-            folder = ResultFolder(path)
+            require_own_outputs(folder := ResultFolder(path))
             if out is None:
                 folder.checkpoints = None  # Nothing could go on from them.
             yield folder
@@ -134,12 +135,9 @@ def run_into(
 
 def publish(folder: ResultFolder, *groups: Group) -> None:
     """Add groups to the folder's tables, and renew its summary and the last one's plots."""
-    from perdure.bench.report.figures import save_figure, task_1_curves
-
     with locked(folder.path / SUMMARY):
         sections = [add_to_table(folder, group) for group in groups]
-        write_summary(folder)
-        save_figure(task_1_curves(rows_of(folder, sections[-1])), folder.path / "task1.png")
+        write_overview(folder, sections[-1])
 
 
 def complete(

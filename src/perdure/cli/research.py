@@ -271,12 +271,15 @@ def reproduce(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(help="The --out folder of run, tune or reproduce.")],
+    sd: Annotated[
+        bool, _option("Give the standard deviation over seeds, not the 95% interval.", None, "--sd")
+    ] = False,
 ) -> None:
     """Write one HTML page, Markdown and LaTeX tables, and PNG and PDF figures."""
     from perdure.bench.report.document import write_report
 
     with progress_bar() as bar:
-        page = write_report(folder, bar)
+        page = write_report(folder, bar, sd=sd)
     print(printable(str(page)))
     say("Beside it are tables.md, tables.tex and figures/.")
 

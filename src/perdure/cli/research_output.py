@@ -15,7 +15,7 @@ def finish(
     out: Path, sections: Sequence["Section"], saved: str, problems: Sequence[str] = ()
 ) -> None:
     """Print the sections' tables. Then fail if any seed diverged, or there are other problems."""
-    from perdure.bench.report.tables import table_of
+    from perdure.bench.report.tables import table_of, tables_of
     from perdure.bench.results import ResultFolder
     from perdure.bench.runner import divergence_of
     from perdure.bench.summary import by_benchmark, rows_of
@@ -25,10 +25,10 @@ def finish(
         searches = {group.title for group in section.groups if group.is_search}
         print(printable("\n".join([section.title, *section.all_notes])))
         for benchmark, rows in by_benchmark(rows_of(ResultFolder(out), section)).items():
-            table = table_of(rows)
-            title = "" if benchmark == section.title else f"\n{benchmark}. "
-            print(printable(f"{title}{table.caption}\n"))
-            print_table(table.header, table.rows, table.names)
+            for table in [table_of(rows)] if benchmark in searches else tables_of(rows):
+                title = "" if benchmark == section.title else f"{benchmark}. "
+                print(printable(f"\n{title}{table.caption}\n"))
+                print_table(table.header, table.rows, table.names, table.best)
             if benchmark not in searches:
                 diverged += [row.result for row in rows if row.result and row.diverged]
         print()

@@ -1,7 +1,7 @@
 """Printing: results go to standard output, and everything else to standard error."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import box
@@ -23,14 +23,23 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> None:
-    """Print a table whose first `names` columns are text and whose others are figures."""
+def print_table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    names: int = 1,
+    bold: Container[tuple[int, int]] = (),
+) -> None:
+    """Print a table whose first `names` columns are text and whose others are figures.
+
+    `bold` holds the row and the column of each cell to stress.
+    """
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
         justify = "left" if position < names else "right"
         table.add_column(Text(printable(title)), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+    for n, row in enumerate(rows):
+        cells = (Text(printable(c), "bold" * ((n, m) in bold)) for m, c in enumerate(row))
+        table.add_row(*cells)
     Console(width=None if sys.stdout.isatty() else PIPED_WIDTH).print(table)
 
 

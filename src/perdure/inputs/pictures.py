@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from perdure_runtime.errors import Undecodable
-from perdure_runtime.pictures import SUFFIXES, decode
 
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.notices import Notices
+from perdure_runtime.errors import Undecodable
+from perdure_runtime.pictures import SUFFIXES, decode
 
 if TYPE_CHECKING:
     from PIL.Image import Image

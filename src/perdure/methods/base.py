@@ -25,6 +25,7 @@ class Method:
         title: what tables call it. The default is its name.
         needs_task_id: whether predicting needs the task's id.
         sees_all_tasks: whether a run hands it all tasks as one.
+        starts_anew: whether each task starts from fresh weights. Tables then leave out its BWT.
         rehearses: whether old classes get any examples in a new lesson. If not, the lesson's class
             mask leaves them out, and the user is warned that they will fade.
         lesson_defaults: the settings that its bare name stands for in a newly taught model.
@@ -40,6 +41,7 @@ class Method:
     title: ClassVar[str]
     needs_task_id: ClassVar[bool] = False
     sees_all_tasks: ClassVar[bool] = False
+    starts_anew: ClassVar[bool] = False
     rehearses: ClassVar[bool] = True
     lesson_defaults: ClassVar[Mapping[str, Any]] = {}
     looks_ahead: ClassVar[bool] = False

@@ -23,6 +23,7 @@ class GDumb(Method):
 
     title = "GDumb"
     looks_ahead = True
+    starts_anew = True
     needs_boundaries = True
     lesson_defaults = {"memory": 2000}  # noqa: RUF012
 

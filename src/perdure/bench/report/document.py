@@ -1,28 +1,32 @@
 """Choosing what a report shows, and writing its files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from perdure.bench.papers.claims import claims_table
 from perdure.bench.report import figures
-from perdure.bench.report.page import Page
-from perdure.bench.report.tables import markdown_text, table_of
+from perdure.bench.report.canvas import Palette, save_figure
+from perdure.bench.report.markup import markdown_text
+from perdure.bench.report.page import TITLE, Page
+from perdure.bench.report.tables import table_of, tables_of
 from perdure.bench.results import ResultFolder, Section
-from perdure.bench.summary import Row, by_benchmark, rows_of, write_summary
+from perdure.bench.summary import Row, by_benchmark, write_summary
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
-from perdure.storage import write_atomically
+from perdure.storage import require_replaceable, write_atomically
+
+_LATEX_OPENING = "% These tables need \\usepackage{booktabs}.\n"
 
 
-def write_report(results: str | Path, progress: Progress = silent) -> Path:
+def write_report(results: str | Path, progress: Progress = silent, *, sd: bool = False) -> Path:
     """Write `report.html` into a result folder, and return its path.
 
     The page needs no other file. Its tables are also written to `tables.md` and `tables.tex`, and
-    its figures to `figures/`, as PNG and PDF.
+    its figures to `figures/`, as PNG and PDF. With `sd`, the tables' ± is the standard deviation
+    over seeds, and not the 95% interval.
     """
     folder = ResultFolder(results)
     if not (sections := folder.sections()):
@@ -30,8 +34,10 @@ def write_report(results: str | Path, progress: Progress = silent) -> Path:
             f"{folder.path} holds no finished results. Give the --out folder of `perdure run` or "
             "`perdure reproduce`; if that was interrupted, repeat it first."
         )
-    rows = {section.name: rows_of(folder, section) for section in sections}
-    page, markdown, latex = Page(), [], ["% These tables need \\usepackage{booktabs}.\n"]
+    _require_own_report(folder.path)
+    rows = write_summary(folder)
+    palette = Palette(table for listed in rows.values() for table in by_benchmark(listed).values())
+    page, markdown, latex = Page(), [], [_LATEX_OPENING]
     if claims := claims_table([row for listed in rows.values() for row in listed]):
         page.section("claims", "The papers' claims", [n for s in sections for n in s.all_notes])
         page.table(claims)
@@ -42,21 +48,21 @@ def write_report(results: str | Path, progress: Progress = silent) -> Path:
         markdown += [f"## {markdown_text(section.title)}\n"]
         markdown += [f"{markdown_text(note)}\n" for note in section.all_notes]
         for benchmark, alike in by_benchmark(rows[section.name]).items():
-            table = table_of(alike)
+            is_search = any(one.is_search and one.title == benchmark for one in section.groups)
             if benchmark != section.title:
                 page.heading(benchmark)
                 markdown.append(f"### {markdown_text(benchmark)}\n")
-            page.table(table)
-            markdown.append(table.markdown())
-            latex.append(table.latex(". ".join(dict.fromkeys([section.title, benchmark]))))
-            for kind, figure in _benchmark_figures(section, alike):
+            for table in [table_of(alike, sd)] if is_search else tables_of(alike, sd):
+                page.table(table)
+                markdown.append(table.markdown())
+                latex.append(table.latex(". ".join(dict.fromkeys([section.title, benchmark]))))
+            for kind, figure in _benchmark_figures(section, alike, palette, is_search):
                 named = "" if benchmark == section.title else benchmark
                 _keep(figure, folder, page, f"{section.name} {named} {kind}")
-        if whole := _section_figure(section, rows[section.name]):
+        if whole := _section_figure(section, rows[section.name], palette):
             _keep(whole, folder, page, section.name)
-    write_summary(folder)
-    write_atomically(folder.path / "tables.md", "\n".join(markdown).encode())
     write_atomically(folder.path / "tables.tex", "\n".join(latex).encode())
+    write_atomically(folder.path / "tables.md", "\n".join(markdown).encode())
     write_atomically(folder.path / "report.html", page.html().encode())
     progress("Drawing", len(sections), len(sections))
     return folder.path / "report.html"
@@ -65,32 +71,50 @@ def write_report(results: str | Path, progress: Progress = silent) -> Path:
 def _keep(figure: Figure, folder: ResultFolder, page: Page, name: str) -> None:
     stem = "-".join(re.findall(r"[a-z0-9]+", name.lower()))
     for suffix in ("png", "pdf"):
-        figures.save_figure(figure, folder.path / "figures" / f"{stem}.{suffix}")
+        save_figure(figure, folder.path / "figures" / f"{stem}.{suffix}")
     page.picture((folder.path / "figures" / f"{stem}.png").read_bytes(), figure.get_suptitle())
 
 
-def _benchmark_figures(section: Section, rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
-    benchmark = rows[0].benchmark
-    if any(group.is_search and group.title == benchmark for group in section.groups):
-        yield "rates", figures.against_setting(benchmark, rows, "lr", "Learning rate")
+def _require_own_report(folder: Path) -> None:
+    def says(text: str) -> Callable[[Path], bool]:
+        return lambda path: path.is_file() and text.encode() in path.read_bytes()
+
+    page = folder / "report.html"
+    require_replaceable(page, "a perdure report", says(f"<title>{TITLE}</title>"))
+    require_replaceable(folder / "tables.tex", "a perdure report", says(_LATEX_OPENING))
+    # The Markdown has no mark of its own, and is always written after the LaTeX.
+    is_ours = says(_LATEX_OPENING)(folder / "tables.tex") or page.exists()
+    require_replaceable(folder / "tables.md", "a perdure report", lambda _: is_ours)
+
+
+def _benchmark_figures(
+    section: Section, rows: Sequence[Row], palette: Palette, is_search: bool
+) -> Iterator[tuple[str, Figure]]:
+    if is_search:
+        yield (
+            "rates",
+            figures.against_setting(rows[0].benchmark, rows, palette, "lr", "Learning rate"),
+        )
+    if is_search or section.figure == "noise" or section.traces:
         return
-    if section.figure == "noise" or section.traces:
-        return
-    over_time = [r for r in rows if r.result and not np.isnan(r.result.accuracy[:, :-1]).all()]
-    if over_time:
-        yield "task1", figures.task_1_curves(over_time)
+    for kind in ["task1"] if section.figure == "task1" else ["seen", "anytime", "task1"]:
+        if any(figures.has_curve(kind, row) for row in rows):
+            yield kind, figures.curves(kind, rows, palette)
     if section.figure == "task1":
         return
     if any(row.published for row in rows):
-        yield "published", figures.beside_published(rows)
+        yield "published", figures.final_accuracies(rows, palette)
     else:
-        yield "final", figures.final_curves(rows)
-    if over_time:
+        yield "acc", figures.final_accuracies(rows, palette)
+        yield "final", figures.curves("final", rows, palette)
+    if over_time := [row for row in rows if figures.has_curve("task1", row)]:
         yield "matrices", figures.heat_maps(over_time)
 
 
-def _section_figure(section: Section, rows: Sequence[Row]) -> Figure | None:
+def _section_figure(section: Section, rows: Sequence[Row], palette: Palette) -> Figure | None:
+    title = section.title
     if section.figure == "noise":
-        return figures.against_setting(section.title, rows, "noise", "Share of pixels shuffled")
-    draw = {"switch": figures.switch_curves, "drift": figures.drift_maps}.get(section.figure or "")
-    return draw(section.title, section.traces) if draw else None
+        return figures.against_setting(title, rows, palette, "noise", "Share of pixels shuffled")
+    if section.figure == "switch":
+        return figures.switch_curves(title, section.traces, [*map(palette.colour, rows)])
+    return figures.drift_maps(title, section.traces) if section.figure == "drift" else None

@@ -1,7 +1,6 @@
 """Plots of saved results. They need no display, and leave Matplotlib's global state alone."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,136 +9,189 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from perdure.bench.metrics import Interval
+from perdure.bench.report.canvas import Palette, canvas, keep_to_percent, wrapped
+from perdure.bench.report.naming import Names
 from perdure.bench.report.tables import METRIC_TITLES
-from perdure.bench.results import Trace
+from perdure.bench.results import Result, Trace
 from perdure.bench.summary import Row
-from perdure.storage import replacing
 
-DOTS_PER_INCH = 110
-LINE_STYLES = ("-", "--", ":", "-.")
+LINES_PER_PANEL = 10
 MAPS_PER_LINE = 5
+PANELS_PER_LINE = 3
 SMOOTHING_STEPS = 15
 
-
-def save_figure(figure: Figure, path: Path) -> None:
-    """Save as the kind of file that `path` ends in."""
-    with replacing(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:], dpi=DOTS_PER_INCH)
+Curve = Callable[[Result], tuple[np.ndarray, np.ndarray]]
+"""Gives the positions [points], and the accuracies at them [seeds, points]."""
 
 
-def _literal(text: str) -> str:
-    return text.replace("$", r"\$")  # Matplotlib would read a user's $…$ as mathematics.
+def _counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.arange(values.shape[1]) + 1, values
 
 
-def _canvas(title: str, width: float = 8, height: float = 4) -> Figure:
-    figure = Figure((width, height), layout="constrained")
-    figure.suptitle(_literal(title), fontsize=11, wrap=True)
+# A title, the horizontal axis, and the curve. Reports show them in this order.
+CURVES: dict[str, tuple[str, str, Curve]] = {
+    "seen": ("Accuracy on all tasks seen", "Tasks learnt", lambda r: _counted(r.seen_accuracy)),
+    "anytime": ("Anytime accuracy", "Training rows shown", lambda r: (r.anytime_rows, r.anytime)),
+    "task1": ("Task 1 over time", "Tasks learnt", lambda r: _counted(r.accuracy[:, 1:, 0])),
+    "final": ("Every task at the end", "Task", lambda r: _counted(r.accuracy[:, -1])),
+}
+
+
+def has_curve(kind: str, row: Row) -> bool:
+    """Whether more was measured than the last point, which every run has."""
+    return bool(row.result and not np.isnan(CURVES[kind][2](row.result)[1][:, :-1]).all())
+
+
+def curves(kind: str, rows: Sequence[Row], palette: Palette) -> Figure:
+    """A line with its 95% band for each row. Many rows are spread over panels."""
+    title, x_label, curve = CURVES[kind]
+    names = Names(rows)
+    labels, styles, panels = names.labels(), palette.styles(rows), _panels(names)
+    heights = [max(3.6, 0.2 * len(places)) for places in panels]
+    figure = canvas(f"{title}: {rows[0].benchmark}", 8.5, 0.4 + sum(heights))
+    grid = figure.subplots(len(panels), squeeze=False, sharey=True, height_ratios=heights)[:, 0]
+    for axes, places in zip(grid, panels, strict=True):
+        for at in places:
+            if (result := rows[at].result) and (drawn := curve(result))[1].size:
+                _draw_band(axes, *drawn, wrapped(labels[at], 3, 9), styles[at])
+        axes.set(xlabel=x_label, ylabel="Accuracy (%), with its 95% interval")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _legend(axes)
+    for axes in grid:
+        keep_to_percent(axes)
     return figure
 
 
-def _draw_bands(axes: Axes, x: np.ndarray, rows: Sequence[Row], values: list[np.ndarray]) -> None:
-    """A line with its 95% band for each row, from its `values` [seeds, len(x)]."""
-    heads = list(dict.fromkeys(row.head for row in rows))
-    variants = list(dict.fromkeys((row.method, row.about.get("lr")) for row in rows))
-    for row, by_seed in zip(rows, values, strict=True):
-        intervals = [Interval.of(column) for column in by_seed.T]
-        mean, half = np.array([(one.mean, one.half_width) for one in intervals]).T
-        known = ~np.isnan(mean)
-        head, variant = heads.index(row.head), variants.index((row.method, row.about.get("lr")))
-        hue, dashes = (head, variant) if len(variants) <= len(LINE_STYLES) else (variant, head)
-        colour = f"C{hue + dashes if len(heads) == 1 else hue}"
-        style, label = LINE_STYLES[dashes % len(LINE_STYLES)], _literal(row.label(rows))
-        axes.plot(x[known], mean[known], style, color=colour, marker=".", label=f" {label}")
-        axes.fill_between(x, mean - half, mean + half, color=colour, alpha=0.15, linewidth=0)
-    axes.grid(alpha=0.25)
+def _panels(names: Names) -> list[list[int]]:
+    """The rows' positions in few panels of few lines: by head, by memory, or else in turn."""
+    places = range(len(names.rows))
+    if len(places) > LINES_PER_PANEL:
+        for keys in ([row.head for row in names.rows], names.memories, names.titles):
+            # A row without a key, such as one with no memory, is a reference in every panel.
+            panels = [
+                [at for at in places if keys[at] in (key, "")] for key in dict.fromkeys(keys) if key
+            ]
+            if 1 < len(panels) <= 5 and max(map(len, panels)) <= LINES_PER_PANEL + 2:
+                return panels
+    return [part.tolist() for part in np.array_split(places, -(-len(places) // LINES_PER_PANEL))]
 
 
-def _by_task(title: str, rows: Sequence[Row], values: list[np.ndarray], x_label: str) -> Figure:
-    figure = _canvas(title, height=max(4, 0.22 * len(rows)))
-    axes = figure.subplots()
-    _draw_bands(axes, np.arange(values[0].shape[1]) + 1, rows, values)
-    axes.set(xlabel=x_label, ylabel="Accuracy (%), with its 95% interval")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, handlelength=4)
-    return figure
+def _draw_band(
+    axes: Axes, x: np.ndarray, by_seed: np.ndarray, label: str, style: dict[str, object]
+) -> None:
+    mean, half = _means_and_halves([Interval.of(column) for column in by_seed.T])
+    known = ~np.isnan(mean)
+    every = max(1, len(x) // 20)
+    # A label that starts with an underscore would be left out of the legend.
+    (line,) = axes.plot(x[known], mean[known], label=f" {label}", clip_on=False, markevery=every)
+    line.set(**style)
+    axes.fill_between(x, mean - half, mean + half, color=line.get_color(), alpha=0.13, linewidth=0)
 
 
-def _matrices(rows: Sequence[Row]) -> list[np.ndarray]:
-    return [row.result.accuracy for row in rows if row.result]
+def _means_and_halves(intervals: Sequence[Interval]) -> np.ndarray:
+    return np.array([(one.mean, one.half_width) for one in intervals]).reshape(-1, 2).T
 
 
-def task_1_curves(rows: Sequence[Row]) -> Figure:
-    values = [matrix[:, 1:, 0] for matrix in _matrices(rows)]
-    return _by_task(f"Task 1 over time: {rows[0].benchmark}", rows, values, "Tasks learnt")
+def _legend(axes: Axes) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(
+            loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, handlelength=3.5
+        )
 
 
-def final_curves(rows: Sequence[Row]) -> Figure:
-    values = [matrix[:, -1] for matrix in _matrices(rows)]
-    return _by_task(f"Every task at the end: {rows[0].benchmark}", rows, values, "Task")
+def _grid(figure: Figure, panels: int, across: int, **shared: bool) -> list[Axes]:
+    grid = figure.subplots(-(-panels // across), across, squeeze=False, **shared).flatten()
+    for axes in grid[panels:]:
+        axes.set_visible(False)
+    return list(grid[:panels])
 
 
 def heat_maps(rows: Sequence[Row]) -> Figure:
     """The mean accuracy matrices. Cells that were not evaluated are grey."""
-    means = [np.ma.masked_invalid(matrix).mean(0)[1:] for matrix in _matrices(rows)]
+    means = [np.ma.masked_invalid(r.result.accuracy).mean(0)[1:] for r in rows if r.result]
+    labels = [wrapped(label, 1.7, 8) for label in Names(rows).labels()]
     across = -(-len(rows) // (lines := -(-len(rows) // MAPS_PER_LINE)))
+    height = 1.9 + 0.15 * max(label.count("\n") + 1 for label in labels)
     title = f"Accuracy matrices: {rows[0].benchmark}"
-    figure = _canvas(title, max(5, 1.2 + 2 * across), 0.8 + 2.1 * lines)
-    grid = figure.subplots(lines, across, squeeze=False, sharex=True, sharey=True).flatten()
+    figure = canvas(title, max(5, 1.4 + 2 * across), 0.9 + height * lines)
+    grid = _grid(figure, len(rows), across, sharex=True, sharey=True)
     known = np.concatenate([mean.compressed() for mean in means] + [np.empty(0)])
-    low, high = (known.min(), known.max()) if len(known) else (0, 100)
+    low, high = (known.min(), known.max()) if len(set(known)) > 1 else (0, 100)
     colours = colormaps["viridis"].with_extremes(bad="0.9")
-    for axes, row, mean in zip(grid, rows, means, strict=False):
+    for axes, label, mean in zip(grid, labels, means, strict=True):
         edge = len(mean) + 0.5
-        image = axes.imshow(mean, colours, vmin=low, vmax=high, extent=(0.5, edge, edge, 0.5))
-        axes.set_title(_literal(row.label(rows)), fontsize=8)
+        extent = (0.5, edge, edge, 0.5)
+        image = axes.imshow(mean, colours, vmin=low, vmax=high, extent=extent, aspect="auto")
+        axes.set_title(label, fontsize=8)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
-    for axes in grid[len(rows) :]:
-        axes.set_visible(False)
     figure.supxlabel("Task tested (grey: not evaluated)", fontsize=10)
     figure.supylabel("Tasks learnt", fontsize=10)
-    figure.colorbar(image, ax=list(grid), label="Accuracy (%)")
+    figure.colorbar(image, ax=grid, label="Accuracy (%)", shrink=min(1, 2 / lines))
     return figure
 
 
-def beside_published(rows: Sequence[Row]) -> Figure:
-    figure = _canvas(f"Measured and published: {rows[0].benchmark}", height=1.5 + 0.24 * len(rows))
+def final_accuracies(rows: Sequence[Row], palette: Palette) -> Figure:
+    """Each row's ACC with its interval, and beside it any published figure."""
+    published = [row.published.get("acc", np.nan) for row in rows]
+    title = "Final accuracy" if np.isnan(published).all() else "Measured and published"
+    labels = [wrapped(label, 4, 9) for label in Names(rows).labels()]
+    height = 0.1 + 0.15 * max(label.count("\n") + 1 for label in labels)
+    figure = canvas(f"{title}: {rows[0].benchmark}", 8.5, 1.3 + height * len(rows))
     axes, places = figure.subplots(), np.arange(len(rows))
-    mean, half = np.array([(i.mean, i.half_width) for i in (r.interval("acc") for r in rows)]).T
-    axes.errorbar(mean, places, xerr=half, fmt="o", capsize=2, label="measured")
-    axes.plot([row.published.get("acc", np.nan) for row in rows], places, "x", label="published")
-    axes.set_yticks(places, [_literal(row.label(rows)) for row in rows], fontsize=9)
-    axes.set(xlabel="ACC (%)", ylim=(len(rows) - 0.5, -0.5))
-    axes.grid(alpha=0.25)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for at, row in enumerate(rows):
+        acc, colour = row.interval("acc"), palette.colour(row)
+        axes.errorbar(acc.mean, at, xerr=acc.half_width, fmt="o", capsize=2, color=colour)
+    if not np.isnan(published).all():
+        axes.plot(published, places, "kx", label="published")
+        _legend(axes)
+    axes.set_yticks(places, labels, fontsize=9)
+    axes.set(xlabel="ACC (%), with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    keep_to_percent(axes, "x")
     return figure
 
 
-def against_setting(title: str, rows: Sequence[Row], setting: str, label: str) -> Figure:
-    """ACC and FA1 as `noise` or `lr` changes, with a line for each head."""
-    figure = _canvas(title, width=9)
-    for axes, metric in zip(figure.subplots(1, 2), ("acc", "fa1"), strict=True):
-        for head in dict.fromkeys(row.head for row in rows):
-            own = [row for row in rows if row.head == head and not row.diverged]
-            mean, half = (
-                [getattr(r.interval(metric), k) for r in own] for k in ("mean", "half_width")
-            )
-            x = [row.about[setting] for row in own]
-            axes.errorbar(x, mean, half, marker="o", markersize=4, capsize=2, label=head)
+def against_setting(
+    title: str, rows: Sequence[Row], palette: Palette, setting: str, label: str
+) -> Figure:
+    """Accuracy as `noise` or `lr` changes: ACC for each method, or ACC and FA1 for a single one."""
+    rows = [row for row in rows if row.about.get(setting) is not None]
+    names = Names(rows)
+    labels = names.labels(without=setting)
+    panels = [(method, "acc") for method in dict.fromkeys(names.titles)]
+    panels += [(panels[0][0], "fa1")] * (len(panels) == 1)
+    across = min(len(panels), PANELS_PER_LINE)
+    figure = canvas(title, 10, 0.5 + 3.8 * -(-len(panels) // across))
+    for axes, (method, metric) in zip(_grid(figure, len(panels), across), panels, strict=True):
+        lines: dict[str, list[Row]] = {}
+        for row, name, own in zip(rows, labels, names.titles, strict=True):
+            if own == method and not row.diverged:
+                lines.setdefault(name, []).append(row)
+        styles = palette.styles([line[0] for line in lines.values()])
+        for (name, line), style in zip(lines.items(), styles, strict=True):
+            line.sort(key=lambda row: row.about[setting])
+            mean, half = _means_and_halves([row.interval(metric) for row in line])
+            x, shown = [row.about[setting] for row in line], f" {wrapped(name, 8 / across, 8)}"
+            axes.errorbar(x, mean, half, capsize=2, label=shown, **style)
         axes.set(xlabel=label, ylabel=f"{METRIC_TITLES[metric]} (%)")
-        axes.set_xscale("log" if setting == "lr" else "linear")
-        axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+        if lines:
+            axes.set_xscale("log" if setting == "lr" else "linear")
+            tried = sorted({row.about[setting] for line in lines.values() for row in line})
+            axes.set_xticks(tried, [f"{value:g}" for value in tried], fontsize=8)
+            axes.set_xticks([], minor=True)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), frameon=False, fontsize=8)
+        keep_to_percent(axes)
     return figure
 
 
-def switch_curves(title: str, traces: Sequence[Trace]) -> Figure:
-    figure = _canvas(title, width=9)
+def switch_curves(title: str, traces: Sequence[Trace], colours: Sequence[str]) -> Figure:
+    figure = canvas(title, width=9)
     panels = {"loss": "Loss", "gradient_e3": "Layer 2's mean absolute gradient × 1,000"}
     for axes, (name, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for trace in traces:
+        for trace, colour in zip(traces, colours, strict=True):
             halves = np.array_split(np.array(trace.curves[name]), 2)
-            axes.plot(np.concatenate([_smoothed(half) for half in halves]), label=trace.head)
+            smooth = np.concatenate([_smoothed(half) for half in halves])
+            axes.plot(smooth, color=colour, label=trace.head)
         axes.axvline(len(halves[0]), color="0.5", linestyle=":", label="switch")
         axes.set(xlabel=f"Step (mean over seeds and {SMOOTHING_STEPS} steps)", ylabel=label)
         axes.grid(alpha=0.25)
@@ -153,7 +205,7 @@ def _smoothed(series: np.ndarray) -> np.ndarray:
 
 
 def drift_maps(title: str, traces: Sequence[Trace]) -> Figure:
-    figure = _canvas(title, width=9)
+    figure = canvas(title, width=9)
     grid = figure.subplots(1, len(traces), squeeze=False)[0]
     # The few largest values would otherwise leave all the rest pale.
     top = np.quantile(np.concatenate([np.ravel(t.curves["first_seed"]) for t in traces]), 0.99)

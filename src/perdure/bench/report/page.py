@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from html import escape
 
-from perdure.bench.report.tables import Table
+from perdure.bench.report.markup import Table
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
@@ -14,9 +14,9 @@ h3 { margin: 2rem 0 .3rem; }
 nav { columns: 26rem; }
 nav a { display: block; color: #175a9c; text-decoration: none; }
 .notes { background: #fff7e0; border-left: 4px solid #e0a800; padding: .5rem 2rem; }
-.table { overflow-x: auto; margin-bottom: 1rem; }
+.table { overflow-x: auto; margin-bottom: .5rem; }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
-caption { text-align: left; color: #566070; padding-bottom: .4rem; }
+.caption { color: #566070; font-size: 13px; margin: 0 0 1.5rem; }
 th, td { padding: .25rem .6rem; text-align: left; vertical-align: top; }
 th { border-bottom: 1px solid #1c2430; vertical-align: bottom; }
 tbody tr:nth-child(even) { background: #f3f5f8; }
@@ -24,10 +24,13 @@ tbody tr:nth-child(even) { background: #f3f5f8; }
 td.figure { white-space: nowrap; }
 img { display: block; max-width: 100%; margin: 1rem 0; }
 """
+TITLE = "Perdure report"
 LEGEND = (
-    "ACC is the mean final accuracy over all tasks, and FA1 the final accuracy on task 1. BWT is "
-    "the mean change since each task was learnt, and FWT the mean lead over no training just "
-    "before it. All are in percent. A paired lead compares two settings seed by seed."
+    "ACC is the mean final accuracy over all tasks. Average ACC is the mean, over the tasks, of "
+    "the accuracy on all that had been seen, and anytime ACC the same over points of the stream. "
+    "FA1 is the final accuracy on task 1. BWT is the mean change since each task was learnt, "
+    "forgetting the mean fall from its best, and FWT the mean lead over no training just before "
+    "it. All are in percent. A paired lead compares two settings seed by seed."
 )
 
 
@@ -60,6 +63,6 @@ class Page:
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f"<title>Perdure report</title><style>{STYLE}</style></head>\n"
-            f"<body><h1>Perdure report</h1><p>{LEGEND}</p>{contents}\n{body}\n</body></html>\n"
+            f"<title>{TITLE}</title><style>{STYLE}</style></head>\n"
+            f"<body><h1>{TITLE}</h1><p>{LEGEND}</p>{contents}\n{body}\n</body></html>\n"
         )

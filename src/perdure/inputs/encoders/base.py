@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from perdure_runtime.pictures import Preparation
 
 from perdure.inputs.encoders.identity import EncoderIdentity
+from perdure_runtime.pictures import Preparation
 
 if TYPE_CHECKING:
     from PIL.Image import Image

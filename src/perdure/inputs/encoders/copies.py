@@ -17,14 +17,14 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from perdure_runtime.graphs import Graph
-from perdure_runtime.pictures import Preparation, decode
-from perdure_runtime.texts import TextGraph
 
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.cache import cache_folder
 from perdure.inputs.encoders.base import Encoder, ImageEncoder, TextEncoder, Tokens
 from perdure.inputs.encoders.identity import EncoderIdentity
+from perdure_runtime.graphs import Graph
+from perdure_runtime.pictures import Preparation, decode
+from perdure_runtime.texts import TextGraph
 
 MAX_BYTES = 1 << 30
 """The weights of the largest encoder that is copied unasked."""

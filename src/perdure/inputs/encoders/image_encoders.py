@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from perdure_runtime.pictures import without_far_ends
 
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.encoders import timm_models, transformers_models
@@ -17,6 +16,7 @@ from perdure.inputs.encoders.base import ImageEncoder
 from perdure.inputs.encoders.files import EncoderFiles
 from perdure.inputs.encoders.precision import full_precision
 from perdure.inputs.onnx_export import as_onnx
+from perdure_runtime.pictures import without_far_ends
 
 if TYPE_CHECKING:
     from PIL.Image import Image

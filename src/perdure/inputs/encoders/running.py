@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from itertools import compress, islice
 
 import numpy as np
-from perdure_runtime.texts import tidy
 
 from perdure.errors import PerdureError
 from perdure.inputs.encoders.base import Encoder, ImageEncoder, TextEncoder
@@ -23,6 +22,7 @@ from perdure.inputs.pictures import (
     picture_name,
     read_content,
 )
+from perdure_runtime.texts import tidy
 
 FEW = 32
 """Fewer inputs in memory than this are a program's live traffic, and should pass the cache by."""

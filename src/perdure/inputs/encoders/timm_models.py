@@ -3,11 +3,10 @@
 import difflib
 import math
 
-from perdure_runtime.pictures import Preparation
-
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.encoders.base import ImageNetwork
 from perdure.inputs.encoders.files import EncoderFiles
+from perdure_runtime.pictures import Preparation
 
 
 def hub_name(name: str) -> str:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from perdure_runtime.pictures import Preparation
 
 from perdure.errors import PerdureError, import_extra
 from perdure.inputs.encoders.base import ImageNetwork
 from perdure.inputs.encoders.files import EncoderFiles
+from perdure_runtime.pictures import Preparation
 
 if TYPE_CHECKING:
     from PIL.Image import Image
