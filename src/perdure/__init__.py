@@ -1,4 +1,7 @@
-"""Classifiers that keep learning without forgetting."""
+"""Classifiers that keep learning without forgetting.
+
+`__all__` is the public API, with that of `perdure.heads`, `perdure.methods` and `perdure.network`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,33 +13,21 @@ if TYPE_CHECKING:
     from perdure.bench.loading import load_dataset
     from perdure.bench.papers.reproduce import reproduce
     from perdure.bench.report.document import write_report
+    from perdure.bench.results import Result, to_frame
     from perdure.bench.sweep import run
+    from perdure.bench.training import Event
+    from perdure.bench.tuning import Study, tune
     from perdure.errors import PerdureError, PerdureWarning
-    from perdure.estimator import ContinualClassifier
+    from perdure.estimator import ContinualClassifier, ContinualMultiLabelClassifier
     from perdure.heads import LWN, Highway, make_head
+    from perdure.learners.base import Examples, Learner, LearnerSettings, Problem, require_layout
+    from perdure.learners.registry import register_learner
     from perdure.methods import Method
     from perdure.model import Model
+    from perdure.network import Buffer
+    from perdure.task import Task
 
-__all__ = [
-    "LWN",
-    "ContinualClassifier",
-    "Dataset",
-    "Experiment",
-    "Highway",
-    "Method",
-    "Model",
-    "PerdureError",
-    "PerdureWarning",
-    "activation_drift",
-    "load_dataset",
-    "make_head",
-    "reproduce",
-    "run",
-    "switch_trace",
-    "write_report",
-]
-
-# Each is imported on first use, so that `perdure --help` does not wait for PyTorch.
+# Each is imported on first use, so that only what needs PyTorch waits for it.
 _MODULES = {
     "bench.dataset": ["Dataset"],
     "bench.diagnostics": ["activation_drift", "switch_trace"],
@@ -44,13 +35,52 @@ _MODULES = {
     "bench.loading": ["load_dataset"],
     "bench.papers.reproduce": ["reproduce"],
     "bench.report.document": ["write_report"],
+    "bench.results": ["Result", "to_frame"],
     "bench.sweep": ["run"],
+    "bench.training": ["Event"],
+    "bench.tuning": ["Study", "tune"],
     "errors": ["PerdureError", "PerdureWarning"],
-    "estimator": ["ContinualClassifier"],
+    "estimator": ["ContinualClassifier", "ContinualMultiLabelClassifier"],
     "heads": ["LWN", "Highway", "make_head"],
+    "learners.base": ["Examples", "Learner", "LearnerSettings", "Problem", "require_layout"],
+    "learners.registry": ["register_learner"],
     "methods": ["Method"],
     "model": ["Model"],
+    "network": ["Buffer"],
+    "task": ["Task"],
 }
+__all__ = [
+    "LWN",
+    "Buffer",
+    "ContinualClassifier",
+    "ContinualMultiLabelClassifier",
+    "Dataset",
+    "Event",
+    "Examples",
+    "Experiment",
+    "Highway",
+    "Learner",
+    "LearnerSettings",
+    "Method",
+    "Model",
+    "PerdureError",
+    "PerdureWarning",
+    "Problem",
+    "Result",
+    "Study",
+    "Task",
+    "activation_drift",
+    "load_dataset",
+    "make_head",
+    "register_learner",
+    "reproduce",
+    "require_layout",
+    "run",
+    "switch_trace",
+    "to_frame",
+    "tune",
+    "write_report",
+]
 
 
 def __getattr__(name: str) -> Any:

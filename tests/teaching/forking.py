@@ -3,7 +3,6 @@
 Each line of standard input is a JSON request, and is answered by a line of results.
 """
 
-import contextlib
 import gc
 import itertools
 import json
@@ -12,8 +11,10 @@ import sys
 import tempfile
 import time
 
-from perdure.cli import app, main
-from perdure.errors import PerdureError
+import numpy as np
+
+import perdure
+from perdure.cli import main
 
 FILE_EVENTS = ("open", "os.chmod", "os.link", "os.remove", "os.rename")
 
@@ -59,8 +60,8 @@ def serve(request):
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(PerdureError):  # A refused command does all of the imports.
-        app(["predict", "no model", "no data"], standalone_mode=False)
+    for head in ("exact", "mlp"):  # These do all of the imports.
+        perdure.Model(head, width=8, epochs=1).learn(np.eye(2), ["a", "b"])
     gc.freeze()
     for line in sys.stdin:
         print(json.dumps(list(serve(json.loads(line)))), flush=True)

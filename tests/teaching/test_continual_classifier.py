@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.estimator import ContinualClassifier
+from perdure.estimator import ContinualClassifier, ContinualMultiLabelClassifier
 from perdure.teaching.history import LESSONS_LISTED
 from teaching.lessons import WIDTH, blobs, same_state
 
@@ -28,9 +28,11 @@ def small():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_default_passes_the_common_checks():
-    results = check_estimator(ContinualClassifier())
-    assert sum(result["status"] == "passed" for result in results) > 50
+@pytest.mark.parametrize("kind", [ContinualClassifier, ContinualMultiLabelClassifier])
+def test_the_default_passes_the_common_checks(kind):
+    passed = {one["check_name"] for one in check_estimator(kind()) if one["status"] == "passed"}
+    assert len(passed) > 50
+    assert {f"check_sample_weight_equivalence_on_{x}_data" for x in ("dense", "sparse")} <= passed
 
 
 def test_it_works_in_a_pipeline_and_a_grid_search():
@@ -181,7 +183,11 @@ def test_two_thousand_one_row_lessons_level_off(tmp_path):
         if number % LESSONS_LISTED == 0:
             model.save(tmp_path / "model")
             sizes.append(((tmp_path / "model").stat().st_size, len(pickle.dumps(model))))
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.01)
+    for before, after in zip(*sizes, strict=True):  # Only each lesson's hash is kept for good.
+        assert after - 33 * LESSONS_LISTED == pytest.approx(before, rel=0.01)
+    first = np.random.default_rng(0).permutation(len(y))[:1]
+    with pytest.warns(PerdureWarning, match="already taught .over 1,000 lessons ago"):
+        model.partial_fit(x[first], y[first])
     assert model.score(x, y) > 0.95
 
 

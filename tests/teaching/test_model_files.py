@@ -44,12 +44,14 @@ def test_the_documented_format_is_enough_to_check_a_file_and_to_predict(path):
     with safe_open(path, "np") as file:
         metadata = file.metadata()
     t = safetensors.numpy.load_file(path)
-    digest = hashlib.sha256(metadata["model"].encode())
-    for name in sorted(t):
-        digest.update(f"\n{name} {t[name].dtype} {list(t[name].shape)}\n".encode())
-        digest.update(t[name].tobytes())
-    assert (metadata["format"], metadata["version"]) == ("perdure", "1")
-    assert metadata["checksum"] == digest.hexdigest()
+    each = json.loads(metadata["tensors"])
+    assert each.keys() == t.keys()
+    for name in t:
+        about = f"\n{name} {t[name].dtype} {list(t[name].shape)}\n".encode()
+        assert each[name] == hashlib.sha256(about + t[name].tobytes()).hexdigest()
+    assert (metadata["format"], metadata["version"]) == ("perdure", "2")
+    whole = hashlib.sha256((metadata["model"] + metadata["tensors"]).encode())
+    assert metadata["checksum"] == whole.hexdigest()
 
     x = blobs({"a": 3, "b": 3}, seed=1, features=3)[0]
     levels = np.frombuffer(hashlib.shake_128(b"perdure random layer 0").digest(4 * 8), np.uint8)
@@ -82,8 +84,8 @@ def test_every_flipped_bit_is_refused(settings, path):
 
 
 def test_a_newer_format_is_named(path):
-    safetensors.torch.save_file({"x": torch.zeros(1)}, path, {"format": "perdure", "version": "2"})
-    with pytest.raises(PerdureError, match="format 2, which is newer"):
+    safetensors.torch.save_file({"x": torch.zeros(1)}, path, {"format": "perdure", "version": "3"})
+    with pytest.raises(PerdureError, match="format 3, which is newer"):
         Model.load(path)
 
 
@@ -123,7 +125,7 @@ FORGERIES = {
     "a wrong lesson": lambda r, t: r["lessons"][0].update(examples="many"),
     "a missing tensor": lambda r, t: t.pop("gram"),
     "a short tensor": lambda r, t: t.update(gram=t["gram"][1:]),
-    "another type": lambda r, t: t.update(bias=t["bias"].bfloat16()),
+    "another type": lambda r, t: t.update(bias=t["bias"].half()),
     "a NaN": lambda r, t: t["weight"][0].fill_(torch.nan),
     "a negative count": lambda r, t: t["counts"].neg_(),
 }

@@ -16,7 +16,9 @@ from teaching.lessons import arrays, same_state
 def learning(tmp_path, processes):
     """A command that turns the model `old` into `new`, and the seconds that it took."""
     model = Model(width=512)
-    model.learn(arrays(tmp_path / "first.npz", {"a": 5, "b": 5}))
+    model.learn(arrays(tmp_path / "first.npz", {"a": 5}))
+    model.save(tmp_path / "oldest")
+    model.learn(arrays(tmp_path / "first.npz", {"b": 5}))
     model.save(tmp_path / "old")
     shutil.copy(tmp_path / "old", tmp_path / "m")
     command = ["learn", tmp_path / "m", arrays(tmp_path / "second.npz", {"c": 5})]
@@ -36,6 +38,8 @@ def version(folder):
 def restart(folder):
     (folder / "m").unlink(missing_ok=True)
     shutil.copy(folder / "old", folder / "m")
+    (folder / "m.previous").unlink(missing_ok=True)
+    shutil.copy(folder / "oldest", folder / "m.previous")
 
 
 def test_fifty_kills_each_leave_the_whole_old_or_new_model(tmp_path, processes, learning):
@@ -58,7 +62,8 @@ def test_a_signal_before_each_file_operation(sent, tmp_path, processes, learning
         restart(tmp_path)
         ((status, said),) = processes(learning[0], at_step=step, **steps)
         outcomes.append(version(tmp_path))
-        assert same_state(tmp_path / "m.previous", tmp_path / "old")
+        Model.revert(tmp_path / "m")  # It goes back by exactly one change.
+        assert same_state(tmp_path / "m", tmp_path / {"old": "oldest", "new": "old"}[outcomes[-1]])
         if status == 0:
             break
         if sent == "SIGINT":

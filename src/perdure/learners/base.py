@@ -214,6 +214,11 @@ class Learner(ABC):
 
     # What only some learners can do
 
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether it has `subtract`, so that a lesson can be taken out again exactly."""
+        return type(self).subtract is not Learner.subtract
+
     def subtract(self, lesson: Iterable[Examples]) -> None:
         """The reverse of `teach`. A spare output may go below zero until `regroup` pools it."""
         self._refuse("undo a lesson")

@@ -137,7 +137,10 @@ def conflict(
     # A setting may also agree as a new model would have it: `width=None` is the usual width.
     settled = given | (asked.for_new_model(problem).stored() if problem else {})
     for name, value in settled.items():
-        if name in named and own.get(name, value) not in (value, given.get(name, value)):
+        mine = own.get(name, value)
+        # A bare name stands for the settings that it had when the model was set up.
+        is_its_name = isinstance(mine, str) and mine.partition(":")[0] == keywords.get(name)
+        if name in named and mine not in (value, given.get(name, value)) and not is_its_name:
             return f"{name} {own[name]}, not {value}"
     return None
 
@@ -145,9 +148,13 @@ def conflict(
 def lesson_taught(
     before: Knowledge, lesson: Iterable[Rows], name: str, repeats: str, given: Iterable[Label] = ()
 ) -> tuple[Knowledge, dict[str, float]]:
-    """`Knowledge.taught`, with its warnings. A repeat is `skipped`, `noted` or `forced`."""
+    """`Knowledge.taught`, with its warnings. A repeat is `skipped`, `noted` or `forced`.
+
+    A learner without sums gains from a second pass, so there a repeat is not worth noting.
+    """
     after, counts = before.taught(lesson, name, given)
-    if repeats != "forced" and (earlier := after.repeats(before)):
+    is_wanted = repeats == "forced" or (repeats == "noted" and not before.learner.keeps_sums)
+    if not is_wanted and (earlier := after.repeats(before)):
         outcome = "now count double."
         if repeats == "skipped":
             outcome = "would count double, so they were left out. To teach them again, force it."

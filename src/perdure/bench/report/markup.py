@@ -20,7 +20,7 @@ LATEX_SPELLINGS = {
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 ROWS_PER_PAGE = 36
 # How many characters of each size fit across the article class's text.
-_LATEX_SIZES = {r"\small": 72, r"\footnotesize": 80, r"\scriptsize": 92, r"\tiny": 1000}
+_LATEX_SIZES = {r"\small": 66, r"\footnotesize": 72, r"\scriptsize": 82, r"\tiny": 1000}
 _HEADER_CHARACTERS = 12
 
 
