@@ -1,76 +1,60 @@
-"""One contender of compare.py, in a process of its own. It prints its figures as JSON."""
+"""A rival of compare.py, in a process of its own. It answers each line of JSON with its figures.
+
+It runs in Avalanche's environment too, so it imports nothing of perdure.
+"""
 
 import json
-import re
+import random
 import sys
-import time
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
 import torch
-from measuring import seconds
-from plain import PlainHead, train
-from torch import nn
+from measuring import peak_megabytes, seconds
+from torch import Tensor, nn
 
-BATCH, RATE, MEMORY, SEEDS, STRENGTH, EVALUATION_ROWS = 10, 0.01, 50, 10, 3.0, 1000
-Figures = dict[str, float]
-
-
-def run_perdure(method: str, data: str, tasks: str) -> Figures:
-    import perdure
-    from perdure.bench.sequence import TaskSequence
-
-    methods = {"replay": f"er:memory={MEMORY},average=pooled", "gem": f"gem:memory={MEMORY}"}
-    experiment = perdure.Experiment(
-        "permuted", data=data, tasks=int(tasks), heads="mlp", methods=methods.get(method, method)
-    )
-    (setting,) = experiment.settings(perdure.load_dataset(data))
-    _ = setting.dataset.pixel_statistics
-    training, testing, accuracy, n = 0.0, 0.0, [], int(tasks)
-    for stack in setting.stacks(range(SEEDS)):
-        sequence = TaskSequence(setting.scenario, setting.dataset, stack)
-        learner = setting.learner(sequence, stack, "cpu")
-        started = time.process_time()
-        for task in range(n):
-            learner.learn(sequence.task(task))
-        trained = time.process_time()
-        accuracy += [sequence.accuracy(learner, task, n) for task in range(n)]
-        training, testing = training + trained - started, testing + time.process_time() - trained
-    steps = n * (setting.scenario.examples or 0) / BATCH
-    return {
-        "acc": float(np.mean([by_seed[0] for by_seed in accuracy[:n]])),
-        "step": training / SEEDS / steps,
-        "example": testing / SEEDS / n / len(setting.dataset.y_test),
-    }
+BATCH, EVALUATION_ROWS = 10, 1000
+Rows = list[tuple[Tensor, Tensor]]
+Calls = tuple[Callable[[int], object], Callable[[int], float]]
 
 
-def run_other(prepare: Callable[..., Any], method: str, path: str) -> Figures:
+def run(prepare: Callable[..., Calls], path: str, request: dict[str, Any]) -> dict[str, float]:
     """`prepare` gives the functions that learn and test a task. Only those calls are timed."""
     saved = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
-    model = PlainHead("mlp", 784, 10, 100)
+    tasks = sum(name.startswith("y_test") for name in saved)
+    train, tests = (
+        [(saved[f"x_{part}{n}"], saved[f"y_{part}{n}"]) for n in range(tasks)]
+        for part in ("train", "test")
+    )
+    body = nn.Sequential(nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU())
+    model = nn.Sequential(OrderedDict(body=body, last=nn.Linear(100, 10)))
     for n, parameter in enumerate(model.parameters()):
         parameter.data.copy_(saved[f"arr_{n}"])
-    torch.empty(31 << 20, dtype=torch.uint8)  # The same help with memory that perdure gives itself.
-    torch.optim.SGD(model.parameters(), RATE).step()  # Its first use spends seconds on imports.
-    tests = [(saved["x_test"][:, columns], saved["y_test"]) for columns in saved["columns"]]
-    learn, test = prepare(model, method, list(zip(saved["x"], saved["y"], strict=True)), tests)
+    for seed in (random.seed, torch.manual_seed):
+        seed(request["seed"])
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[request["optimizer"]]
+    learn, test = prepare(model, kind(model.parameters(), request["lr"]), train, tests, request)
     accuracy: list[float] = []
-    training = seconds(lambda: [learn(task) for task in range(len(tests))])
-    testing = seconds(lambda: accuracy.extend(test(task) for task in range(len(tests))))
+    training = seconds(lambda: [learn(task) for task in range(tasks)])
+    testing = seconds(lambda: accuracy.extend(test(task) for task in range(tasks)))
     return {
         "acc": 100 * float(np.mean(accuracy)),
-        "step": training / saved["y"].numel() * BATCH,
-        "example": testing / len(tests) / len(saved["y_test"]),
+        "step": training / sum(len(y) for _, y in train) * BATCH,
+        "example": testing / sum(len(y) for _, y in tests),
+        "megabytes": peak_megabytes(),
     }
 
 
-def prepare_plain(model: nn.Module, method: str, tasks: list[Any], tests: list[Any]) -> Any:
+def plain(model: Any, optimizer: Any, train: Rows, tests: Rows, request: dict[str, Any]) -> Calls:
     def learn(task: int) -> None:
-        train(model, zip(*(part.split(BATCH) for part in tasks[task]), strict=True), RATE)
+        for x, y in zip(*(part.split(BATCH) for part in train[task]), strict=True):
+            optimizer.zero_grad()
+            torch.autograd.backward(nn.functional.cross_entropy(model(x), y))
+            optimizer.step()
 
     @torch.no_grad()
     def test(task: int) -> float:
@@ -81,53 +65,44 @@ def prepare_plain(model: nn.Module, method: str, tasks: list[Any], tests: list[A
     return learn, test
 
 
-def prepare_avalanche(model: nn.Module, method: str, tasks: list[Any], tests: list[Any]) -> Any:
+def avalanche(model: Any, optimizer: Any, train: Rows, tests: Rows, request: dict[str, Any]) -> Calls:
+    from avalanche import training
     from avalanche.benchmarks import benchmark_from_datasets
     from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dataset as dataset
     from avalanche.evaluation.metrics import accuracy_metrics
-    from avalanche.training import EWC, GEM, Naive, Replay
-    from avalanche.training.plugins import EvaluationPlugin
 
     warnings.showwarning = lambda *_, **__: None  # It warns of its own deprecated calls.
     benchmark = benchmark_from_datasets(
-        train=[dataset(*task, task_labels=0) for task in tasks],
+        train=[dataset(*task, task_labels=0) for task in train],
         test=[dataset(*task, task_labels=0) for task in tests],
     )
-    kind, settings = {
-        "naive": (Naive, {}),
-        "replay": (Replay, {"mem_size": MEMORY * len(tasks)}),
-        "ewc": (EWC, {"ewc_lambda": STRENGTH}),
-        "gem": (GEM, {"patterns_per_exp": MEMORY, "memory_strength": 0.5}),
-    }[method]
-    strategy = kind(
-        model=model,
-        optimizer=torch.optim.SGD(model.parameters(), RATE),
-        criterion=nn.CrossEntropyLoss(),
+    network = {"model": model, "criterion": nn.CrossEntropyLoss()}
+    if request["strategy"] == "ICaRL":
+        network = {"feature_extractor": model.body, "classifier": model.last}
+        benchmark.n_classes_per_exp, benchmark.classes_order = [2] * 5, list(range(10))
+    strategy = getattr(training, request["strategy"])(
+        optimizer=optimizer,
         train_mb_size=BATCH,
         eval_mb_size=EVALUATION_ROWS,
-        evaluator=EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
-        **settings,
+        evaluator=training.plugins.EvaluationPlugin(accuracy_metrics(stream=True), loggers=[]),
+        **network,
+        **request["settings"],
     )
+    # These two mix old rows into the task. The others take its rows in perdure's order.
+    shuffle = request["strategy"] in ("ICaRL", "GDumb")
 
     def test(task: int) -> float:
         (accuracy,) = strategy.eval(benchmark.test_stream[task]).values()
         return float(accuracy)
 
-    return lambda task: strategy.train(benchmark.train_stream[task], shuffle=False), test
-
-
-def peak_megabytes() -> float:
-    """Linux only. getrusage would also count the process that started this one."""
-    status = Path("/proc/self/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
-    return int(found[1]) / 1000 if found else float("nan")
+    return lambda task: strategy.train(benchmark.train_stream[task], shuffle=shuffle), test
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    runners: dict[str, Callable[..., Figures]] = {
-        "perdure": run_perdure,
-        "plain": partial(run_other, prepare_plain),
-        "avalanche": partial(run_other, prepare_avalanche),
-    }
-    print(json.dumps(runners[sys.argv[1]](*sys.argv[2:]) | {"megabytes": peak_megabytes()}))
+    torch.empty(31 << 20, dtype=torch.uint8)  # The same help with memory that perdure gives itself.
+    torch.optim.SGD([torch.zeros(1)]).step()  # Its first use spends seconds on imports.
+    for request in map(json.loads, sys.stdin):
+        with redirect_stdout(sys.stderr):
+            figures = run({"plain": plain, "avalanche": avalanche}[sys.argv[1]], request["path"], request)
+        print(json.dumps(figures), flush=True)

@@ -1,5 +1,7 @@
 """What the speed benchmarks share. Times are the process's own, which other load disturbs less."""
 
+import platform
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +17,21 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.process_time()
     work()
     return time.process_time() - started
+
+
+def _from_linux(file: str, pattern: str) -> str | None:
+    found = re.search(pattern, Path(file).read_text()) if Path(file).exists() else None
+    return found[1] if found else None
+
+
+def peak_megabytes() -> float:
+    """Linux only. getrusage would also count the process that started this one."""
+    return float(_from_linux("/proc/self/status", r"VmHWM:\s*(\d+)") or "nan") / 1000
+
+
+def processor() -> str:
+    name = _from_linux("/proc/cpuinfo", r"model name\s*: (.+)") or platform.processor()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def matrix_product_peak(multiply: Callable[..., object] = torch.bmm) -> float:
@@ -33,8 +50,9 @@ class Peaks:
 
         self.rates = matrix_product_peak(), matrix_product_peak(product)
         print(
-            f"On one thread, matrix products peak at {self.rates[0] / 1e9:.0f} GFLOP/s by "
-            f"torch.bmm, and at {self.rates[1] / 1e9:.0f} by perdure's route."
+            f"{processor()}, PyTorch {torch.__version__}. On one thread, matrix products peak at "
+            f"{self.rates[0] / 1e9:.0f} GFLOP/s by torch.bmm, and at {self.rates[1] / 1e9:.0f} by "
+            "perdure's route."
         )
 
     def shares(self, rate: float) -> str:
