@@ -61,18 +61,31 @@ CASES = {
     "naive": Case("permuted-20", "naive", "Naive"),
     "naive-adam": Case("permuted-5", "naive", "Naive", optimizer="adam", lr=0.001),
     "er": Case(
-        "permuted-20", "er:memory=1000,policy=task-balanced,average=pooled", "Replay", {"mem_size": 1000}
+        "permuted-20",
+        "er:memory=1000,policy=task-balanced,average=pooled",
+        "Replay",
+        {"mem_size": 1000},
     ),
     "ewc": Case("permuted-20", "ewc:strength=3", "EWC", {"ewc_lambda": 3}),
-    "gem": Case("permuted-20", "gem:memory=50", "GEM", {"patterns_per_exp": 50, "memory_strength": 0.5}),
+    "gem": Case(
+        "permuted-20", "gem:memory=50", "GEM", {"patterns_per_exp": 50, "memory_strength": 0.5}
+    ),
     "online-ewc": Case(
-        "permuted-5", "ewc:strength=3,decay=0.9", "EWC", {"ewc_lambda": 3, "mode": "online", "decay_factor": 0.9}
+        "permuted-5",
+        "ewc:strength=3,decay=0.9",
+        "EWC",
+        {"ewc_lambda": 3, "mode": "online", "decay_factor": 0.9},
     ),
     "agem": Case(
-        "permuted-5", "agem:memory=100,replay=60,policy=per-task", "AGEM", {"patterns_per_exp": 100, "sample_size": 60}
+        "permuted-5",
+        "agem:memory=100,replay=60,policy=per-task",
+        "AGEM",
+        {"patterns_per_exp": 100, "sample_size": 60},
     ),
     # Avalanche halves SI's penalty, and leaves T² out of LwF's.
-    "si": Case("permuted-5", "si:strength=0.05", "SynapticIntelligence", {"si_lambda": 0.1, "eps": 0.1}),
+    "si": Case(
+        "permuted-5", "si:strength=0.05", "SynapticIntelligence", {"si_lambda": 0.1, "eps": 0.1}
+    ),
     "mas": Case("permuted-5", "mas:strength=0.01", "MAS", {"lambda_reg": 0.01}),
     "lwf": Case("permuted-5", "lwf:strength=0.25", "LwF", {"alpha": 1, "temperature": 2}),
     "der": Case("split", "der", "DER", MEMORY | {"alpha": 0.5, "beta": 0.5}),
@@ -80,7 +93,10 @@ CASES = {
     "mir": Case("split", "mir:candidates=50", "MIR", MEMORY | {"subsample": 50}),
     "gdumb": Case("split", "gdumb:epochs=5", "GDumb", {"mem_size": 500, "train_epochs": 5}),
     "icarl": Case(
-        "split", "icarl", "ICaRL", {"memory_size": 500, "buffer_transform": None, "fixed_memory": True}
+        "split",
+        "icarl",
+        "ICaRL",
+        {"memory_size": 500, "buffer_transform": None, "fixed_memory": True},
     ),
 }
 
@@ -134,7 +150,9 @@ def run_perdure(case: Case, data: perdure.Dataset, seeds: Sequence[int]) -> Figu
         learner, tasks = settings.learner(replace(problem, seeds=stack)), range(sequence.n_tasks)
         learner.scores(torch.zeros(1, data.n_features))  # Nobody's time counts building a network.
         training += seconds(lambda: [learner.learn(sequence.task(n)) for n in tasks])  # noqa: B023
-        testing += seconds(lambda: accuracy.append([sequence.accuracy(learner, n, len(tasks)) for n in tasks]))  # noqa: B023
+        testing += seconds(
+            lambda: accuracy.append([sequence.accuracy(learner, n, len(tasks)) for n in tasks])
+        )
     tested = sum(len(sequence.scenario.rows(data, 0, n).test) for n in tasks)
     return {
         "acc": float(np.mean(accuracy[0], 0)[0]),
@@ -186,7 +204,10 @@ def main() -> None:
             for seed in range(options.rounds):
                 save_seed(STREAMS[case.stream], data, seed, path)
                 request = vars(case) | {"seed": seed, "path": str(path)}
-                found = {"one seed": run_perdure(case, data, [seed]), "avalanche": avalanche(request)}
+                found = {
+                    "one seed": run_perdure(case, data, [seed]),
+                    "avalanche": avalanche(request),
+                }
                 found["ten seeds"] = run_perdure(case, data, range(SEEDS))
                 rounds.append(found | ({"plain": plain(request)} if case.method == "naive" else {}))
             report(name, rounds, peaks)

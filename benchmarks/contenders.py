@@ -65,7 +65,9 @@ def plain(model: Any, optimizer: Any, train: Rows, tests: Rows, request: dict[st
     return learn, test
 
 
-def avalanche(model: Any, optimizer: Any, train: Rows, tests: Rows, request: dict[str, Any]) -> Calls:
+def avalanche(
+    model: Any, optimizer: Any, train: Rows, tests: Rows, request: dict[str, Any]
+) -> Calls:
     from avalanche import training
     from avalanche.benchmarks import benchmark_from_datasets
     from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dataset as dataset
@@ -80,6 +82,9 @@ def avalanche(model: Any, optimizer: Any, train: Rows, tests: Rows, request: dic
     if request["strategy"] == "ICaRL":
         network = {"feature_extractor": model.body, "classifier": model.last}
         benchmark.n_classes_per_exp, benchmark.classes_order = [2] * 5, list(range(10))
+        for experience in benchmark.train_stream:
+            experience.benchmark = benchmark
+            experience.classes_in_this_experience = sorted(experience.dataset.targets.uniques)
     strategy = getattr(training, request["strategy"])(
         optimizer=optimizer,
         train_mb_size=BATCH,
@@ -104,5 +109,7 @@ if __name__ == "__main__":
     torch.optim.SGD([torch.zeros(1)]).step()  # Its first use spends seconds on imports.
     for request in map(json.loads, sys.stdin):
         with redirect_stdout(sys.stderr):
-            figures = run({"plain": plain, "avalanche": avalanche}[sys.argv[1]], request["path"], request)
+            figures = run(
+                {"plain": plain, "avalanche": avalanche}[sys.argv[1]], request["path"], request
+            )
         print(json.dumps(figures), flush=True)

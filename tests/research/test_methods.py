@@ -211,6 +211,21 @@ def test_gem_equals_a_projection_by_enumeration(head, margin):
     assert_same_weights(plain, learner.module(-1), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize(("features", "hidden"), [(3, 8), (700, 30)])
+def test_gem_from_factors_equals_gem_from_whole_gradients(features, hidden, optimizer):
+    states = []
+    for fast in (True, False):
+        settings = {"fast": fast, "optimizer": optimizer, "lr": 0.005}
+        spec = HeadSpec.parse("hcn+lwn", hidden=hidden, lwn="both")
+        learner = GradientLearner(
+            spec, features, 4, "gem:memory=7", (1, 2), dtype=torch.float64, **settings
+        )
+        list(lessons(learner, features, (3, 125, 40, 30), ([0], [2, 3], [1], [0, 2]), masked=False))
+        states.append(learner.state())
+    torch.testing.assert_close(*states, rtol=0, atol=1e-8)
+
+
 @pytest.mark.parametrize("scale", [1e-8, 1e-3, 1.0, 1e3, 1e8])
 @pytest.mark.parametrize("kind", ["zero", "duplicate", "opposite", "against", "random"])
 def test_gem_stays_finite_and_within_its_constraints(kind, scale):

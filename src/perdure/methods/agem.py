@@ -2,38 +2,31 @@
 
 from dataclasses import dataclass, replace
 
-from perdure.methods.base import Method
-from perdure.network import Buffer, Gradient, Network
-from perdure.network.buffer import POLICIES
+from perdure.methods.replay import Replay
+from perdure.network import Gradient, Network
 from perdure.network.gradient import inner, scaled, summed
 from perdure.task import Task
 
 
 @dataclass(frozen=True)
-class AGEM(Method):
+class AGEM(Replay):
     """Where the gradient g opposes r, that of some kept rows, it steps along g − (g·r / r·r) r.
 
     Attributes:
-        memory: the rows kept in all, or from each task under `per-task`.
+        memory, policy: as in `Replay`. The buffer is filled at each task's end.
         replay: the rows drawn for r in each step.
-        policy: the buffer's. It is filled at each task's end.
     """
 
-    memory: int = 500
     replay: int = 128
     policy: str = "task-balanced"
 
     title = "A-GEM"
 
-    def __post_init__(self) -> None:
-        self._require_at_least(memory=1, replay=1)
-        self._require_choice("policy", POLICIES)
-
     def stacks_unevenly(self, rows: int) -> bool:
         return self.policy == "per-task" and self.memory <= rows
 
     def correct(self, network: Network, gradient: Gradient) -> None:
-        if not (buffer := Buffer(network, self.memory, self.policy)):
+        if not (buffer := self.buffer(network)):
             return
         kept = buffer.draw(self.replay)
         _, past = network.loss_and_gradient(replace(kept, x=network.augmented(kept.x)))
@@ -44,7 +37,4 @@ class AGEM(Method):
             gradient[name] = summed(gradient[name], scaled(part, share))
 
     def end(self, network: Network, task: Task) -> None:
-        Buffer(network, self.memory, self.policy).add_task(task)
-
-    def check(self, network: Network) -> None:
-        Buffer(network, self.memory, self.policy).check(network.n_features)
+        self.buffer(network).add_task(task)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from perdure.methods.base import Method
-from perdure.network import Buffer, Gradient, Network, dense
+from perdure.network import Buffer, Factored, Gradient, Network, dense
+from perdure.network.gradient import inner_by_row, summed
 from perdure.task import Task
 
 MOST_MARGIN = 1e6
@@ -37,7 +38,8 @@ class GEM(Method):
     policy: str = "per-task"
 
     title = "GEM"
-    gradients_held = 20
+    looks_ahead = True
+    gradients_held = 50
 
     def __post_init__(self) -> None:
         self._require_at_least(memory=1, margin=0)
@@ -58,40 +60,62 @@ class GEM(Method):
         weight = (slots < sizes).to(network.dtype) / sizes
         memory = replace(buffer.batch(order[:, positions]), weight=weight.flatten())
         network.scratch |= {"memory": memory, "runs": len(sizes)}
+        network.pin(memory.x)
 
     def correct(self, network: Network, gradient: Gradient) -> None:
         if not network.task:
             return
-        by_task = network.gradients_by_group(network.scratch["memory"], network.scratch["runs"])
-        past = [part.flatten(2) for part in by_task.values()]  # Each [seeds, tasks, weights].
-        own = [dense(gradient[name]).flatten(1).unsqueeze(1) for name in by_task]
-        agreement = _products(own, past)  # [seeds, 1, tasks]
-        is_opposed = (agreement < 0).any(-1, keepdim=True)
-        step = own
-        if is_opposed.any():
-            # Often the least v that is allowed is enough, and then GGᵀ is not needed.
-            step = _turned(own, is_opposed * torch.full_like(agreement, self.margin), past)
-            if (_products(step, past) < 0).any():
-                grams, dots = _products(past, past).cpu().numpy(), agreement[:, 0].cpu().numpy()
-                v = [dual_solution(grams[n], dots[n], self.margin) for n in range(len(dots))]
-                step = _turned(own, network.stacked(v).unsqueeze(1), past)
-        for name, part in zip(by_task, step, strict=True):
-            gradient[name] = part.view_as(network.parameters[name])
+        runs = network.scratch["runs"]
+        past = network.gradients_by_group(network.scratch["memory"], runs)
+        # Any part that is dense in G is needed dense in g, twice.
+        gradient |= {n: dense(gradient[n]) for n, part in past.items() if isinstance(part, Tensor)}
+        agreement = torch.stack([_dots(past[n], gradient[n], runs) for n in past]).sum(0)
+        if not (agreement < 0).any():
+            return
+        grams = torch.stack([_gram(part, runs) for part in past.values()]).sum(0)
+        pairs = zip(grams.cpu().numpy(), agreement.cpu().numpy(), strict=True)
+        v = network.stacked([dual_solution(*pair, self.margin) for pair in pairs])
+        for name, part in past.items():
+            gradient[name] = summed(_combined(part, v), gradient[name])
 
     def end(self, network: Network, task: Task) -> None:
         Buffer(network, self.memory, self.policy).add_task(task)
 
     def check(self, network: Network) -> None:
-        Buffer(network, self.memory, self.policy).check(network.n_features)
+        Buffer(network, self.memory, self.policy).check()
 
 
-def _products(left: list[Tensor], right: list[Tensor]) -> Tensor:
-    """The inner products of gradients that are held as one piece per parameter."""
-    return torch.stack([a @ b.mT for a, b in zip(left, right, strict=True)]).sum(0)
+# One parameter's part of G is [seeds, runs, ...], or else the factors of all the runs' rows.
 
 
-def _turned(own: list[Tensor], v: Tensor, past: list[Tensor]) -> list[Tensor]:
-    return [torch.baddbmm(g, v, rows) for g, rows in zip(own, past, strict=True)]
+def _dots(past: Tensor | Factored, own: Tensor | Factored, runs: int) -> Tensor:
+    """Gg, [seeds, runs]."""
+    if isinstance(past, Tensor):
+        return (dense(own).flatten(1).unsqueeze(1) @ past.flatten(2).mT)[:, 0]
+    return inner_by_row(past, own).view(len(past.output_gradient), runs, -1).sum(2)
+
+
+def _gram(past: Tensor | Factored, runs: int) -> Tensor:
+    """GGᵀ, [seeds, runs, runs]. From factors, it is (δδᵀ) ∘ (xxᵀ) summed over each pair of runs."""
+    if isinstance(past, Tensor):
+        return past.flatten(2) @ past.flatten(2).mT
+    assert past.overlaps is not None
+    delta, (seeds, rows, _) = past.output_gradient, past.overlaps.shape
+    lower, size = delta.new_zeros(seeds, runs, runs), rows // runs
+    for run in range(runs):  # It is symmetric, so each run meets only those up to itself.
+        own, stop = slice(run * size, (run + 1) * size), (run + 1) * size
+        terms = (delta[:, own] @ delta[:, :stop].mT).mul_(past.overlaps[:, own, :stop])
+        lower[:, run, : run + 1] = terms.sum(1).view(seeds, -1, size).sum(2)
+    return lower + lower.tril(-1).mT
+
+
+def _combined(past: Tensor | Factored, v: Tensor) -> Tensor | Factored:
+    """Gᵀv, for `v` [seeds, runs]."""
+    if isinstance(past, Tensor):
+        return (v.unsqueeze(1) @ past.flatten(2)).view_as(past[:, 0])
+    return past.times(
+        v.repeat_interleave(past.output_gradient.shape[1] // v.shape[1], 1).unsqueeze(2)
+    )
 
 
 def dual_solution(gram: np.ndarray, agreement: np.ndarray, margin: float) -> np.ndarray:

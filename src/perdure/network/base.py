@@ -156,8 +156,11 @@ class Network(ABC):
         loss = self.loss(batch)
         return loss, self.gradient(loss)
 
-    def gradients_by_group(self, batch: Batch, groups: int) -> dict[str, Tensor]:
-        """A gradient for each of `groups` equal runs of rows, [seeds, groups, ...]."""
+    def gradients_by_group(self, batch: Batch, groups: int) -> Gradient:
+        """A gradient for each of `groups` equal runs of rows, [seeds, groups, ...].
+
+        For pinned rows an entry may instead be `Factored`, with all the runs' rows.
+        """
         rows = batch.size // groups
         with self.evaluating():
             runs = (batch.rows(start, start + rows) for start in range(0, batch.size, rows))
@@ -240,6 +243,9 @@ class Network(ABC):
     def limit(self, name: str, freedom: Tensor) -> None:
         """Multiply a parameter's every update in this task by `freedom`, under any optimiser."""
         self._freedom[name] = freedom
+
+    def pin(self, x: Tensor) -> None:  # noqa: B027
+        """Announce rows that every step of this task will score, which may save work."""
 
     def mask_shape(self) -> tuple[int, int]:
         """The number of hidden layers whose units can be masked, and their width."""

@@ -1,6 +1,6 @@
 """Gradients, of which an affine layer's may come as the two factors that make it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,43 +13,47 @@ class Factored:
     Multiplying by or adding a tensor works as it does on the full gradient, which `dense` gives.
 
     Attributes:
-        output_gradient: δ, the gradient at the layer's output, [seeds, rows, outputs].
+        errors: δ, the `output_gradient`.
         inputs: x, [seeds, rows, inputs]. None for a bias [seeds, outputs], whose input is 1.
+        overlaps: x xᵀ, for rows that were given to `Network.pin`.
+        rest: a further term that is added to it.
     """
 
-    output_gradient: Tensor
+    errors: Tensor
     inputs: Tensor | None
+    overlaps: Tensor | None = None
+    rest: "Factored | None" = None
 
     @property
-    def errors(self) -> Tensor:
-        """Another name for `output_gradient`."""
-        return self.output_gradient
+    def output_gradient(self) -> Tensor:
+        """δ, the gradient at the layer's output, [seeds, rows, outputs]."""
+        return self.errors
+
+    def times(self, factors: Tensor | float) -> "Factored":
+        """With δ multiplied by `factors`."""
+        rest = self.rest and self.rest.times(factors)
+        return Factored(self.output_gradient * factors, self.inputs, self.overlaps, rest)
 
     def __mul__(self, factor: Tensor | float) -> "Factored | Tensor":
         if not isinstance(factor, Tensor):
-            return Factored(self.output_gradient * factor, self.inputs)
-        if self.inputs is not None and factor.dim() == 3 and factor.shape[-1] == 1:
-            return Factored(self.output_gradient * factor.mT, self.inputs)  # One for each output.
-        return dense(self) * factor
+            return self.times(factor)
+        is_by_output = self.inputs is not None and factor.dim() == 3 and factor.shape[-1] == 1
+        return self.times(factor.mT) if is_by_output else dense(self) * factor
 
     def __add__(self, other: "Factored | Tensor") -> Tensor:
         return dense(self) + dense(other)
 
-    def by_row(self, power: float) -> Tensor:
-        """The sum over rows of each row's own |gradient| to a `power`: (|δ|ᵖ)ᵀ(|x|ᵖ)."""
-        inputs = None if self.inputs is None else self.inputs.abs().pow(power)
-        return dense(Factored(self.output_gradient.abs().pow(power), inputs))
-
-    def squared_by_row(self) -> Tensor:
-        """`by_row(2)`."""
-        return self.by_row(2)
+    def squared_by_row(self, power: float = 2) -> Tensor:
+        """The sum over rows of each row's own |gradient|, squared or to another `power`."""
+        inputs = None if self.inputs is None else self.inputs.abs().pow_(power)
+        return dense(Factored(self.output_gradient.abs().pow_(power), inputs))
 
     def by_group(self, groups: int) -> Tensor:
         """A full gradient for each of `groups` equal runs of rows, [seeds, groups, ...]."""
         runs: Tensor = self.output_gradient.unflatten(1, (groups, -1))
-        if self.inputs is None:
-            return runs.sum(2)
-        return runs.mT @ self.inputs.unflatten(1, (groups, -1))
+        return (
+            runs.sum(2) if self.inputs is None else runs.mT @ self.inputs.unflatten(1, (groups, -1))
+        )
 
 
 Gradient = dict[str, Tensor | Factored]
@@ -60,40 +64,42 @@ def dense(gradient: Tensor | Factored) -> Tensor:
     """The gradient as an ordinary tensor."""
     if isinstance(gradient, Tensor):
         return gradient
-    if gradient.inputs is None:
-        return gradient.output_gradient.sum(1)
-    return torch.bmm(gradient.output_gradient.mT, gradient.inputs)
+    delta, x = gradient.output_gradient, gradient.inputs
+    first = delta.sum(1) if x is None else torch.bmm(delta.mT, x)
+    return first.add_(dense(gradient.rest)) if gradient.rest else first
 
 
 def summed(one: Tensor | Factored, other: Tensor | Factored) -> Tensor | Factored:
-    """The sum of two gradients. That of two factored weights is their rows together."""
-    if isinstance(one, Tensor) or isinstance(other, Tensor):
-        return dense(one) + dense(other)
-    if one.inputs is None or other.inputs is None:
-        return one + other
-    output_gradient = torch.cat([one.output_gradient, other.output_gradient], 1)
-    return Factored(output_gradient, torch.cat([one.inputs, other.inputs], 1))
+    """The sum of two gradients, which stays factored if both are."""
+    if isinstance(one, Factored) and isinstance(other, Factored) and not other.rest:
+        return replace(other, rest=one)
+    return dense(one) + dense(other)
+
+
+def scaled(part: Tensor | Factored, factors: Tensor) -> Tensor | Factored:
+    """A gradient times each seed's own factor, `factors` [seeds]."""
+    return (
+        part * per_seed(factors, part)
+        if isinstance(part, Tensor)
+        else part.times(factors[:, None, None])
+    )
+
+
+def inner(one: Gradient, other: Gradient) -> Tensor:
+    """Each seed's inner product of two gradients over all parameters, [seeds]."""
+    return torch.stack([inner_by_row(other[n], part).sum(1) for n, part in one.items()]).sum(0)
+
+
+def inner_by_row(a: Tensor | Factored, b: Tensor | Factored) -> Tensor:
+    """The inner product's terms [seeds, n]: one for each row of `a`, if it is one product."""
+    if isinstance(a, Tensor) or a.inputs is None or a.rest:
+        return (dense(a) * dense(b)).flatten(1)
+    if isinstance(b, Tensor) or b.inputs is None or b.rest:
+        return (a.inputs @ dense(b).mT).mul_(a.output_gradient).sum(2)
+    # ⟨δᵀx, εᵀz⟩ is the sum of (δ εᵀ) ∘ (x zᵀ).
+    return (b.inputs @ a.inputs.mT).mul_(b.output_gradient @ a.output_gradient.mT).sum(1)
 
 
 def per_seed(values: Tensor, like: Tensor) -> Tensor:
     """`values` [seeds], shaped to multiply `like` [seeds, ...]."""
     return values.view(-1, *[1] * (like.dim() - 1))
-
-
-def scaled(part: Tensor | Factored, factors: Tensor) -> Tensor | Factored:
-    """A gradient times each seed's own factor, `factors` [seeds]."""
-    if isinstance(part, Factored):
-        return Factored(part.output_gradient * factors.view(-1, 1, 1), part.inputs)
-    return part * per_seed(factors, part)
-
-
-def inner(one: Gradient, other: Gradient) -> Tensor:
-    """Each seed's inner product of two gradients over all parameters, [seeds]."""
-    return torch.stack([_inner(part, other[name]) for name, part in one.items()]).sum(0)
-
-
-def _inner(a: Tensor | Factored, b: Tensor | Factored) -> Tensor:
-    if isinstance(a, Tensor) or isinstance(b, Tensor) or a.inputs is None or b.inputs is None:
-        return (dense(a) * dense(b)).flatten(1).sum(1)
-    # ⟨δᵀx, εᵀz⟩ is the sum of (δ εᵀ) ∘ (x zᵀ).
-    return (a.inputs @ b.inputs.mT).mul_(a.output_gradient @ b.output_gradient.mT).sum((1, 2))

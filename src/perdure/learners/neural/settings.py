@@ -15,7 +15,7 @@ from perdure.learners.neural.loop import rows_at_once
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.neural.optimizers import OPTIMIZERS, SCHEDULES, Constant, Optimizer, named
 from perdure.learners.scaling import SCALINGS
-from perdure.methods import METHODS, Method, make_method, stored_name
+from perdure.methods import Method, make_method, stored_name
 
 OPTIMIZER_STATES = ("keep", "reset")
 _MOST = {"hidden": 8_192, "depth": 1_000, "batch_size": 65_536, "epochs": 10_000}
@@ -189,12 +189,14 @@ class NetworkSettings(LearnerSettings):
     def own_code(self) -> list[object]:
         kind = type(self.built_method)
         own: list[object] = [] if isinstance(self.head, str) else [self.head]
-        return own if kind in METHODS.values() else [*own, kind]
+        return own if kind.__module__.startswith("perdure.") else [*own, kind]
 
     def seeds_per_stack(self, problem: Problem) -> int:
         if not isinstance(self.spec, HeadSpec) or self.backbone:
             return 1
-        return seeds_per_stack(problem.n_features, self.spec, self.built_method)
+        return seeds_per_stack(
+            problem.n_features, self.spec, self.built_method, self.built_optimizer
+        )
 
     def stacks_unevenly(self, rows: int) -> bool:
         # Seeds part only between chunks. The generators of a head's dropout are not rewound.

@@ -20,7 +20,7 @@ def adam_step(
     settings = vars(adam) | {"amsgrad": False, "maximize": False}
     for weight, gradient, (mean, square, count) in each:
         count.add_(1)
-        if isinstance(gradient, Factored) and gradient.inputs is not None:
+        if isinstance(gradient, Factored) and gradient.inputs is not None and not gradient.rest:
             gradient = product(gradient.output_gradient.mT, gradient.inputs)
         tensors = (weight, dense(gradient).contiguous(), mean, square)
         if len(set(rates)) == 1 and len(set(count.tolist())) == 1:

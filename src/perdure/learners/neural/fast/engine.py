@@ -14,7 +14,7 @@ from perdure.heads import HeadSpec
 from perdure.heads.layers import Highway, Linear, affine
 from perdure.learners.neural.engine import Setup
 from perdure.learners.neural.fast.adam import adam_step
-from perdure.learners.neural.fast.held_updates import HeldUpdates
+from perdure.learners.neural.fast.held_updates import HeldUpdates, Pinned
 from perdure.learners.neural.fast.products import add_product, product
 from perdure.learners.neural.fast.recording import Recording
 from perdure.learners.neural.fast.sizes import keep_freed_memory, rows_per_block
@@ -48,11 +48,12 @@ class FastEngine(HeadEngine):
     def _hold(self, module: nn.Module) -> None:
         super()._hold(module)
         self._held: HeldUpdates | None = None
+        self._pinned: Pinned | None = None
         self._columns: Tensor | None = None
         self._shares: list[Tensor] = []
         self._steps: Counter[tuple[int, bool]] = Counter()  # By the batch's shape.
         self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
-        self._found: list[tuple[str, Tensor | Factored]] = []
+        self._found: list[tuple[str, Factored]] = []
         # What autograd must follow itself: at first, all but the affine layers' weights.
         self._followed = dict(self._variables)
         for name, layer in module.named_modules():
@@ -73,15 +74,20 @@ class FastEngine(HeadEngine):
 
     def _tapped(self, weight: str, x: Tensor, output: Tensor) -> Tensor:
         if output.requires_grad:
-            inputs, found = x.detach(), self._found
-            output.register_hook(lambda delta: found.append((weight, Factored(delta, inputs))))  # type: ignore[no-untyped-call]
+            overlaps = self._pinned.overlaps if self._pinned and x is self._pinned.inputs else None
+            found, inputs = self._found, (x.detach(), overlaps)
+            output.register_hook(lambda delta: found.append((weight, Factored(delta, *inputs))))  # type: ignore[no-untyped-call]
         return output
 
     def _enter(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The input layer's input, and its product with the weight."""
-        if self._held and x is self._held.waiting[0].x:
-            return self._held.inputs[0], self._held.output()
-        x = self.module.input_norm(x)
+        if self._held and (known := self._held.enter(x)):
+            return known
+        x = (
+            self._pinned.inputs
+            if self._pinned and x is self._pinned.x
+            else self.module.input_norm(x)
+        )
         return x, product(x, self._entry_weight().mT)
 
     def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
@@ -127,15 +133,16 @@ class FastEngine(HeadEngine):
     def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
         with self.evaluating():
             self.gradient(loss())
-        weights = cast(dict[str, Factored], dict(self._found))
-        biases = {n.replace("weight", "bias"): replace(f, inputs=None) for n, f in weights.items()}
-        return weights | biases
+        biases = {
+            n.replace("weight", "bias"): Factored(f.output_gradient, None) for n, f in self._found
+        }
+        return dict(self._found) | biases
 
-    def gradients_by_group(self, batch: Batch, groups: int) -> dict[str, Tensor]:
+    def gradients_by_group(self, batch: Batch, groups: int) -> Gradient:
         if not self._is_factored:
             return super().gradients_by_group(batch, groups)
-        factors = self._factors(lambda: self.loss(batch))
-        return {name: factors[name].by_group(groups) for name in self.parameters}
+        factors = self._factors(lambda: self.loss(batch)).items()
+        return {n: part.by_group(groups) if part.overlaps is None else part for n, part in factors}
 
     def row_gradients(
         self, batch: Batch, power: float, loss: Callable[[Tensor], Tensor] | None = None
@@ -143,7 +150,7 @@ class FastEngine(HeadEngine):
         if not self._is_factored:
             return super().row_gradients(batch, power, loss)
         factors = self._factors(lambda: self._summed_loss(batch, loss))
-        return {name: factors[name].by_row(power) for name in self.parameters}
+        return {name: part.squared_by_row(power) for name, part in factors.items()}
 
     # The input layer's weight
 
@@ -173,7 +180,19 @@ class FastEngine(HeadEngine):
 
     def look_ahead(self, batches: Sequence[Batch], x: Tensor | None = None) -> None:
         x = torch.cat([batch.x for batch in batches], 1) if x is None else x
-        self._held = HeldUpdates(batches, self.module.input_norm(x), self.parameters[ENTRY])
+        self._held = HeldUpdates(
+            batches, self.module.input_norm(x), self.parameters[ENTRY], self._pinned
+        )
+
+    def pin(self, x: Tensor) -> None:
+        # With more rows, their products with each other cost more than those with the weight.
+        if self._is_factored and x.shape[1] <= 2 * self.n_features:
+            inputs = self.module.input_norm(x)
+            self._pinned = Pinned(x, inputs, product(inputs, inputs.mT))
+
+    def finish(self) -> None:
+        super().finish()
+        self._pinned = None
 
     def predict(
         self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
@@ -223,25 +242,21 @@ class FastEngine(HeadEngine):
             self.parameters[name].lerp_(spring.anchor, share)
 
     def _move(self, name: str, part: Tensor | Factored, step: Tensor) -> None:
-        weight = self._weight(name)
-        if name == ENTRY and (held := self._held):
-            is_expected = isinstance(part, Factored) and _is_same(part.inputs, held.inputs[0])
-            if is_expected:
-                held.hold(cast(Factored, part).output_gradient, step)
-            if not (is_expected and held.waiting):
-                held.applied_to(weight)
-                self._held = None
-            if is_expected:
-                return
-        if isinstance(part, Factored) and part.inputs is not None:
-            add_product(weight, (part.output_gradient * step).mT, part.inputs)
-        else:
+        weight, held = self._weight(name), self._held if name == ENTRY else None
+        if isinstance(part, Tensor) or part.inputs is None:
             weight.addcmul_(dense(part), per_seed(step, weight))
+        else:
+            if part.rest:
+                self._move(name, part.rest, step)
+                held = held and self._held
+            if not (held and held.holds(part.output_gradient, part.inputs, step)):
+                add_product(weight, (part.output_gradient * step).mT, part.inputs)
+            elif held.waiting:
+                return
+        if held:  # The block is over at its end, and once the weight has moved in any other way.
+            held.applied_to(weight)
+            self._held = None
 
 
 def _permuted(weight: Tensor, columns: Tensor) -> Tensor:
     return weight.gather(2, columns.unsqueeze(1).expand_as(weight))
-
-
-def _is_same(one: Tensor | None, other: Tensor) -> bool:
-    return one is not None and one.is_set_to(other)

@@ -9,6 +9,7 @@ from functools import cache
 import torch
 
 from perdure.heads import HeadSpec
+from perdure.learners.neural.optimizers import Optimizer
 from perdure.methods import Method
 
 MOST_SEEDS = 10
@@ -28,10 +29,10 @@ def rows_per_block(n_features: int, units: int) -> int:
     return 50 if units < 100 else 100
 
 
-def seeds_per_stack(n_features: int, head: HeadSpec, method: Method) -> int:
+def seeds_per_stack(n_features: int, head: HeadSpec, method: Method, optimizer: Optimizer) -> int:
     """How many seeds to train at once. Stacking shares each step's overhead among them."""
     weights = n_features * head.hidden * (2 if head.is_gated else 1)
-    room = BLOCKED_WEIGHTS if method.looks_ahead else CACHED_WEIGHTS
+    room = BLOCKED_WEIGHTS if method.looks_ahead and optimizer.is_plain else CACHED_WEIGHTS
     return min(max(room // (weights * method.gradients_held), 1), MOST_SEEDS)
 
 
