@@ -30,7 +30,7 @@ from measuring import Peaks, peak_megabytes, seconds, step_operations
 import perdure
 from perdure.bench.scenario import Scenario
 from perdure.bench.sequence import TaskSequence
-from perdure.learners.base import Problem
+from perdure.learners.base import LearnerSettings, Problem
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.registry import learner_settings
 
@@ -119,7 +119,7 @@ def rival(name: str, python: str) -> Iterator[Callable[[dict[str, Any]], Figures
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=one_thread) as process:
 
         def ask(request: dict[str, Any]) -> Figures:
-            assert process.stdin and process.stdout
+            assert process.stdout
             print(json.dumps(request), file=process.stdin, flush=True)
             figures: Figures = json.loads(process.stdout.readline())
             return figures
@@ -141,23 +141,33 @@ def save_seed(scenario: Scenario, data: perdure.Dataset, seed: int, path: Path) 
     np.savez(path, *(weights[0] for weights in network.parameters.values()), **arrays)
 
 
+def run_stack(settings: LearnerSettings, sequence: TaskSequence, problem: Problem) -> Figures:
+    """Seconds in all for training and for testing, and the first seed's accuracy."""
+    learner, tasks = settings.learner(problem), range(sequence.n_tasks)
+    learner.scores(torch.zeros(1, problem.n_features))  # Nobody's time counts building a network.
+    accuracy: list[np.ndarray] = []
+    training = seconds(lambda: [learner.learn(sequence.task(n)) for n in tasks])
+    testing = seconds(
+        lambda: accuracy.extend(sequence.accuracy(learner, n, len(tasks)) for n in tasks)
+    )
+    return {"acc": float(np.mean(accuracy, 0)[0]), "training": training, "testing": testing}
+
+
 def run_perdure(case: Case, data: perdure.Dataset, seeds: Sequence[int]) -> Figures:
     settings = learner_settings("mlp", method=case.method, optimizer=case.optimizer, lr=case.lr)
-    problem = Problem(data.n_features, data.n_classes)
-    size, training, testing, accuracy = settings.seeds_per_stack(problem), 0.0, 0.0, []
-    for stack in (tuple(seeds[start : start + size]) for start in range(0, len(seeds), size)):
-        sequence = TaskSequence(STREAMS[case.stream], data, stack)
-        learner, tasks = settings.learner(replace(problem, seeds=stack)), range(sequence.n_tasks)
-        learner.scores(torch.zeros(1, data.n_features))  # Nobody's time counts building a network.
-        training += seconds(lambda: [learner.learn(sequence.task(n)) for n in tasks])  # noqa: B023
-        testing += seconds(
-            lambda: accuracy.append([sequence.accuracy(learner, n, len(tasks)) for n in tasks])
-        )
-    tested = sum(len(sequence.scenario.rows(data, 0, n).test) for n in tasks)
+    problem, stream = Problem(data.n_features, data.n_classes), STREAMS[case.stream].resolved(data)
+    size = settings.seeds_per_stack(problem)
+    stacks = [tuple(seeds[start : start + size]) for start in range(0, len(seeds), size)]
+    runs = [
+        run_stack(settings, TaskSequence(stream, data, s), replace(problem, seeds=s))
+        for s in stacks
+    ]
+    rows = [stream.rows(data, 0, task) for task in range(stream.tasks or 0)]
+    trained, tested = sum(len(one.train) for one in rows), sum(len(one.test) for one in rows)
     return {
-        "acc": float(np.mean(accuracy[0], 0)[0]),
-        "step": training / len(seeds) / (len(tasks) * sequence.task(0).size) * BATCH,
-        "example": testing / len(seeds) / tested,
+        "acc": runs[0]["acc"],
+        "step": sum(run["training"] for run in runs) / len(seeds) / trained * BATCH,
+        "example": sum(run["testing"] for run in runs) / len(seeds) / tested,
         "megabytes": peak_megabytes(),
     }
 

@@ -33,7 +33,7 @@ def compare(features: int, hidden: int, peaks: Peaks) -> None:
     for seeds in contenders:
         step = statistics.median(one[seeds] for one in rounds) / max(seeds, 1) / len(batches)
         lead = statistics.median(one[0] / one[seeds] for one in rounds) * max(seeds, 1)
-        name = f"perdure, {seeds} seed(s)" if seeds else "plain loop"
+        name = {0: "plain loop", 1: "perdure, one seed", 10: "perdure, ten seeds"}[seeds]
         print(
             f"{features:>5} × {hidden}  {name:<20}{step * 1e6:6.0f} µs per step and seed"
             f"{lead:6.1f} times as fast  {peaks.shares(operations / step)}"

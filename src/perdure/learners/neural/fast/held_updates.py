@@ -43,7 +43,7 @@ class HeldUpdates:
             self._pinned_moves = torch.zeros_like(self._pinned_outputs)
 
     def enter(self, x: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The layer's input and its product with the weight, for this step's rows or pinned ones."""
+        """The layer's input, and that times the weight, for this step's rows or pinned ones."""
         done, pinned = self._done, self._pinned
         if pinned and x is pinned.x:
             output = self._pinned_outputs.baddbmm(pinned.overlaps, self._pinned_moves)
