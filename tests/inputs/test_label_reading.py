@@ -115,6 +115,7 @@ def test_columns_of_0_and_1_are_labels_and_more_may_arrive(tmp_path):
     assert read(later, known=first.description).labels == [("new",)]
     marks = pd.DataFrame({"a": [1, 0, 0], "b c": [True, False, True]})
     assert read(np.eye(3), labels=marks, multi_label=True).labels == SEVERAL
+    assert read(np.eye(2), labels=[[1, 0], [1, 1]], multi_label=True).labels == [("0",), ("0", "1")]
     with pytest.raises(PerdureError, match=r"Row 2 .* '2.5' for the label 'n'"):
         read(path, multi_label=True, label=["a", "n"])
     with pytest.raises(PerdureError, match="need a multi-label model"):

@@ -185,6 +185,7 @@ def table_of(tmp_path, **columns):
         ("c", ["我的银行卡在哪里呢请问", "我想要退款可以吗谢谢"], "text"),
         ("c", ["where is the card I ordered"] * 4, "text"),
         ("c", ["15 Jan 2024", "February 3, 2024"], None),
+        ("c", ["1 days 00:00:00", "12:30:00"], None),
         ("c", ["$10.50", "?", "3"], "number"),
         ("sentence", ["12", "36"], "number"),
         ("c", ["2", "4", "5more"] * 3, "either"),

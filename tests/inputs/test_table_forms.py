@@ -127,6 +127,7 @@ def test_numbers_that_can_mean_one_thing_are_read(tmp_path, rows, options, expec
         ("a,a,label\n1,2,x\n", "2 columns named 'a'"),
         ("a,label\n1,x\n2,\n", "Row 3 .* no label"),
         ("a,b,label\n1,2,x\n3,4,x\n5,six,y\n", "Row 4 .* column 'b', holds 'six', which is not a"),
+        ("a,label\n1,x\n" + "#DIV/0!,y\n" * 3, "Row 3 .* '#DIV/0!', which is not a number"),
         ("a,label\n1,x\n10²,y\n", "Row 3 .* '10²', which is not a number"),
         ("a,label\n1,x\n2,#N/A\n", "Row 3 .* spreadsheet error #N/A"),
         ("\ufeff\ufeff", "is empty"),

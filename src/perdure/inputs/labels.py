@@ -14,7 +14,7 @@ import numpy as np
 from perdure.errors import PerdureError
 from perdure.inputs.limits import MAX_LABEL_CHARACTERS
 from perdure.inputs.notices import Notices
-from perdure.inputs.spreadsheets import as_before_inert
+from perdure.inputs.spreadsheets import SPREADSHEET_ERROR, as_before_inert
 from perdure_runtime.cells import cell_text
 
 RowLabel = str | tuple[str, ...]
@@ -24,7 +24,6 @@ _SEPARATORS = "|;,"
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _PYTHON_LIST = re.compile(rf"[\[({{]\s*(?:{_QUOTED}[,\s]*)+[\])}}]")
 _OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!|NAME\?)")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _SEVERAL = (list, tuple, set, frozenset, dict, np.ndarray)
 _MARKS = {"": False, "0": False, "false": False, "1": True, "true": True}
@@ -115,7 +114,7 @@ class LabelReader:
         name = label_text(text, where)
         if name in self._classes:
             return name
-        if _SPREADSHEET_ERROR.fullmatch(name):
+        if SPREADSHEET_ERROR.fullmatch(name):
             raise PerdureError(
                 f"{where} has the spreadsheet error {name} as its label. Mend the formula, or "
                 "remove the row."
@@ -174,6 +173,8 @@ def row_labels(
     def place(at: int) -> str:
         return f"Item {first + at}"
 
+    if multi_label and _are_rows_of_marks(given):
+        given = np.array(given)
     if len(getattr(given, "shape", ())) == 2:
         table = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
         if multi_label and table.dtype.kind not in "US":
@@ -181,11 +182,20 @@ def row_labels(
             names = [str(name) for name in (range(table.shape[1]) if columns is None else columns)]
             return marked_labels(names, ([*map(cell_text, row)] for row in table), place)
         given = table
-    items = [given] if isinstance(given, str) else plain_values(given)
+    items = [given] if np.isscalar(given) else plain_values(given)
     if not multi_label and not any(isinstance(item, _SEVERAL) for item in items):
         return [label_text(item, place(at)) for at, item in enumerate(items)]
     cells = [cell_text(item) for item in items]
     return LabelReader(cells, multi_label, classes).read(cells, place)
+
+
+def _are_rows_of_marks(given: object) -> bool:
+    """Lists of 0 and 1, all of one length, are what scikit-learn calls an indicator matrix."""
+    if not isinstance(given, list) or not all(isinstance(row, list) for row in given):
+        return False
+    values = [value for row in given for value in row]
+    is_table = len({len(row) for row in given}) == 1 and len(given[0]) > 1
+    return is_table and all(isinstance(value, int | float) and value in (0, 1) for value in values)
 
 
 def plain_values(given: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Telling apart the data that a program holds: frames, records, arrays, texts and pictures."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,7 +47,9 @@ def open_in_memory(data: Any, labels: Any, weights: Any, request: Request) -> So
     known = request.known
     if not given:
         if known is None or request.needs_labels:
-            raise PerdureError("The list is empty." if not items else "The list holds only None.")
+            raise PerdureError(
+                "The list is empty." if not items else "The list holds only empty items."
+            )
         return _open_nothing(len(items), known)
     if all(isinstance(item, Mapping) for item in given):
         return open_table(Records(items, Path() if may_open else None), request)
@@ -98,9 +101,13 @@ def _items(data: Any) -> list[Any]:
             f"Cannot read data of type {type(data).__name__}. Give a path, a data frame, an array, "
             "or a list of texts, pictures or records."
         )
-    return [
-        None if isinstance(item, float) and item != item else item for item in plain_values(data)
-    ]
+    return [None if _is_missing(item) else item for item in plain_values(data)]
+
+
+def _is_missing(item: object) -> bool:
+    return (isinstance(item, float) and math.isnan(item)) or (
+        isinstance(item, Mapping) and not item
+    )
 
 
 def _is_row(item: object) -> bool:

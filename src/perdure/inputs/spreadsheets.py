@@ -9,6 +9,8 @@ from perdure_runtime.cells import column_key
 UNSURE = "unknown"
 """What `predict` writes in place of a label that it is unsure of."""
 
+SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!|NAME\?)")
+
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?%?\s*$))")
 _ADDED = re.compile(r"(label|confidence) \d+|confidence|novelty|guess|group( size)?|likely|doubt")
 

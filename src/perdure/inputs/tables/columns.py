@@ -18,6 +18,7 @@ TEXTS_ALONE = "Took as empty the columns that the model has beside its text"
 
 _GIVEN_ROLES: tuple[Role, ...] = ("text", "image", "category", "number")
 _COLUMNS_NAMED = 100
+_BESIDE_TEXT = "Used columns beside the text as inputs (none filters rows); --ignore leaves one out"
 _UNUSED = "Left out columns that the model does not use"
 
 
@@ -109,7 +110,7 @@ def _inferred(
         elif role and has_text and label_words and label_words < set(column_key(name).split()):
             role, notice = None, "Left out columns beside the text that are named after the label"
         elif role and role != "text" and has_text and not notice:
-            notice = "Used columns beside the text, and every row whatever they say of it"
+            notice = _BESIDE_TEXT
         if notice:
             notices.add(notice, shown(table, position))
         if role:

@@ -79,7 +79,7 @@ class Labelling:
             return
         if known and known.label:
             self.column = table.find(known.label)
-        if self.sheet.predicted is not None and (self.column is None or request.needs_labels):
+        if self.column is None:
             self.column = self.sheet.predicted
         if self.column is not None or (known and not request.needs_labels and known.label):
             return
@@ -128,7 +128,8 @@ class Labelling:
 
     def _is_open(self, cell: str) -> bool:
         """Whether a label is yet to be given."""
-        request, predicted = self._request, self.sheet.predicted is not None
+        request = self._request
+        predicted = self.column is not None and self.column == self.sheet.predicted
         if cell := cell.strip():
             return predicted and cell == UNSURE and UNSURE not in request.classes
         partly_filled = request.label_use == "partial" or self.sheet.partly_filled
@@ -187,7 +188,7 @@ def _looks_like_example(table: Table) -> bool:
 
 
 def layout_hint(table: Table) -> str:
-    if table.header_row > 0 and len(table.header) == 1:
+    if not table.file.names_columns and len(table.header) == 1:
         return (
             " Each example needs a row with the input and the label in cells of their own, and the "
             "first row must name the columns, as in `text,label`."

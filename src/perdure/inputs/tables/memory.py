@@ -42,7 +42,7 @@ class Records(TableFile):
     names_columns = True
 
     def __init__(self, records: Sequence[Mapping[Any, Any] | None], folder: Path | None) -> None:
-        super().__init__("the records", folder)
+        super().__init__("the list of records", folder)
         self._records, self.length = [record or {} for record in records], len(records)
 
     def rows(self) -> Rows:

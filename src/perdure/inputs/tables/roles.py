@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from perdure.inputs.description import Role
 from perdure.inputs.notices import listed
+from perdure.inputs.spreadsheets import SPREADSHEET_ERROR
 from perdure.inputs.tables.headers import TEXT_NAMES
 from perdure.inputs.tables.memory import PictureCell
 from perdure.inputs.tables.picture_names import PictureFinder, has_picture_suffix
@@ -24,7 +25,8 @@ _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp)|date of .*|(created|up
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4})"
-    rf"|(\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](\d\d|\d{{4}}))(,?[ T]\d\d?:.*)?",
+    rf"|(\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](\d\d|\d{{4}}))(,?[ T]\d\d?:.*)?"
+    r"|(-?\d+ days?,? \+?)?\d\d?:\d\d:\d\d(\.\d+)?",
     re.IGNORECASE,
 )
 _PICTURE_NAME = re.compile(r"\b(image|img|picture|photo|file)")
@@ -34,7 +36,7 @@ _WORDS_IN_A_TEXT = 2.5
 _WORDS_IN_A_REPEATED_TEXT = 5
 _VALUES_SHOWN = 5
 
-IDS = "Left out columns of ids or dates; give one a role (--number, --category, --text) to use it"
+_IDS = "Left out columns of ids or dates; give one a role (--number, --category, --text) to use it"
 _PACKED = "Left out columns of lists or objects; give each value a column, or save vectors as .npz"
 _NO_PICTURES = "Left out names of pictures, since none of those files is beside the table"
 _CODES = "Used columns that look like row numbers or codes; --ignore leaves one out"
@@ -63,12 +65,11 @@ def judge(table: Table, position: int, finder: PictureFinder, alone: bool) -> Ve
     if (may_name_files or (alone and _is_id(name))) and finder.share_found(cells) > 0.5:
         return Verdict("image")
     if name in table.file.index or _is_id(name) or _is_date(name, cells):
-        return Verdict(None, IDS)
+        return Verdict(None, _IDS)
     if cells and all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells):
         return Verdict(None, _PACKED)
 
-    # 10² counts as a number here, so that the reader of numbers refuses it.
-    words = [cell for cell in cells if not is_number(unicodedata.normalize("NFKC", cell))]
+    words = [cell for cell in cells if not _is_meant_as_number(cell)]
     if name in table.file.categories and not words:
         return Verdict("category")
     if cells and 2 * len(words) < len(cells) and not _has_repeats(words):
@@ -78,7 +79,7 @@ def judge(table: Table, position: int, finder: PictureFinder, alone: bool) -> Ve
     if alone and cells and not _are_few_words(cells):
         return Verdict("text", _NO_FILES if may_name_files else None)
     if len(words) >= _ROWS_TO_SUSPECT_IDS and len(set(words)) > 0.9 * len(words):
-        return Verdict(None, IDS)
+        return Verdict(None, _IDS)
     if not cells or 2 * len(words) < len(cells):
         return Verdict("either")
     keys = {category_key(cell) for cell in words}
@@ -111,9 +112,15 @@ def count_words(text: str) -> float:
 
 def _has_repeats(words: Sequence[str]) -> bool:
     """Among numbers, a word that comes again and again is a value like `5more`, and no slip."""
-    return len(words) >= 3 * max(len(set(words)), 1) and not any(
-        word.lower().lstrip("+-") in ("inf", "infinity") or word[0] == "#" for word in words
+    return len(words) >= 3 * max(len(set(words)), 1)
+
+
+def _is_meant_as_number(cell: str) -> bool:
+    """10², infinity and #DIV/0! count, so that the reader of numbers gets to refuse them."""
+    is_failed = cell.lower().lstrip("+-") in ("inf", "infinity") or SPREADSHEET_ERROR.fullmatch(
+        cell
     )
+    return bool(is_failed) or is_number(unicodedata.normalize("NFKC", cell))
 
 
 def _are_few_words(cells: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from perdure.errors import PerdureError, PerdureWarning
 from perdure.inputs.chunks import Chunk, Request, Source
 from perdure.inputs.featuriser import Batch, Featuriser
 from perdure.inputs.labels import RowLabel
-from perdure.inputs.notices import Notices
+from perdure.inputs.notices import Notices, listed
 from perdure.inputs.numerals import NumberReader
 from perdure.inputs.tables.columns import Input, choose_inputs
 from perdure.inputs.tables.files import Stored, TableFile
@@ -34,9 +34,19 @@ def open_table(data: Stored | TableFile, request: Request) -> Source:
     labelling, finder = Labelling(table, request), PictureFinder(file)
     inputs, left_out = choose_inputs(table, labelling, finder, request)
     roles = [(one.name, one.role) for one in inputs]
-    if any(role in ("text", "image") for _, role in roles) and file.length is None:
+    encoded = [repr(name) for name, role in roles if role in ("text", "image")]
+    if encoded and file.length is None:
         labelling.labels(table.sample)  # Most mistakes show here, before the slow loading.
-    featuriser = Featuriser(table.name, roles, request, file.length)
+    try:
+        featuriser = Featuriser(table.name, roles, request, file.length)
+    except PerdureError as error:
+        if known or len(roles) == 1 or not encoded:
+            raise
+        # Someone with a table of numbers and one column of names expects no encoder.
+        raise PerdureError(
+            f"{error}\nAn encoder is needed for the texts or pictures in {listed(encoded)}. To do "
+            "without, leave those columns out (--ignore)."
+        ) from error
     description = featuriser.description
     if labelling.labelled and not description.label:
         description = replace(description, label=labelling.name)
