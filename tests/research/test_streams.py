@@ -157,16 +157,21 @@ def test_each_domain_is_a_task_with_its_own_test_rows():
     np.testing.assert_allclose(result.accuracy[0, 1:], [[100, np.nan], [0, 100]], atol=2)
 
 
-@pytest.mark.parametrize("method", ["naive", "er:memory=5", "der:memory=20", "joint"])
-def test_unequal_seeds_and_a_grids_rates_share_a_stack_and_keep_their_figures(method):
+@pytest.mark.parametrize(
+    ("scenario", "method"),
+    [("split", "er:memory=5"), ("split", "der:memory=20"), ("split", "joint"), ("blurry", "naive")],
+)
+def test_unequal_seeds_and_a_grids_rates_share_a_stack_and_keep_their_figures(scenario, method):
     even = blob_dataset(rows=900)
     keep = np.random.default_rng(0).random(900) < (even.y_train + 4) / 9
     x, y = even.x_train[keep], even.y_train[keep]
     data = perdure.Dataset("unequal", x, y, x + np.random.default_rng(1).normal(size=x.shape), y)
-    experiment = replace(SMALL, data=data, methods=method, seeds=3, lr=[0.03, 0.1])
+    experiment = replace(SMALL, scenario=scenario, data=data, methods=method, seeds=3)
+    experiment = replace(experiment, lr=[0.03, 0.1])
     assert len({experiment.resolved(data).sizes(data, seed) for seed in range(3)}) == 3
     assert len(stacks((one, seed) for one in experiment.settings(data) for seed in range(3))) == 1
     for together in run(experiment):
         for seed in range(3):
             (alone,) = run(experiment, lr=together.settings["lr"], first_seed=seed, seeds=1)
             np.testing.assert_array_equal(alone.accuracy[0], together.accuracy[seed])
+            np.testing.assert_array_equal(alone.anytime[0], together.anytime[seed])

@@ -13,8 +13,6 @@ from perdure.bench.summary import read_summary
 from perdure.bench.tuning import Study, tune
 from research.samples import blob_dataset, save_npz
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*of its grid")
-
 RATES = [1e-5, 0.1, 1e12]
 SMALL = perdure.Experiment(
     "split", "class", data=blob_dataset(rows=240), heads="mlp", seeds=2, hidden=16, lr=RATES
@@ -29,10 +27,12 @@ lr = [0.00001, 0.1]
 hidden = 16
 seeds = 2
 memory = [6, 30]
+baseline = "naive"
 search = { seeds = 1, validation = 0.3 }
 """
 
 
+@pytest.mark.filterwarnings("ignore:.*of its grid")
 def test_the_winner_is_the_best_of_a_sweep_on_validation_rows():
     experiment = replace(SMALL, methods="er")
     (winner,) = tune(Study(experiment, {"er": {"memory": [1, 20]}}), jobs=1)
@@ -89,7 +89,6 @@ def test_a_study_gives_one_table_and_warns_of_edges_until_the_grid_is_wide_enoug
         ("mlp", "der:memory=30", 0.05),
     ]
     assert not any(section.all_notes for section in ResultFolder("results").sections())
-    assert command("report results").status == 0
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ def stacks(work: Iterable[tuple[Setting, int]], is_watched: bool = False) -> lis
     for setting, seed in work:
         settings = setting.learner_settings
         sizes = sizes_of(setting.scenario, setting.dataset, seed)
+        if not setting.scenario.has_boundaries:
+            sizes = (sum(sizes),)
         if not (is_watched or setting.eval_rows) and settings.stacks_unevenly(min(sizes)):
             sizes = ()
         found = alike.setdefault((setting.dataset, setting.scenario, setting.eval_rows, sizes), [])
