@@ -124,6 +124,13 @@ def test_an_array_is_features():
         read(x, known=InputDescription("numbers", 2), label_use="ignored")
 
 
+def test_a_model_of_bare_arrays_takes_a_table_of_as_many_numbers(tmp_path):
+    path, bare = write(tmp_path / "t.csv", "id,n,label\n7,1,x\n"), InputDescription("numbers", 2)
+    assert read(path, known=bare, number="id").description.columns == ("id", "n")
+    with pytest.raises(PerdureError, match="1 columns to classify by, but the model takes 2"):
+        read(path, known=bare)
+
+
 def test_an_estimator_gets_a_row_for_every_row_and_no_label_is_taken(frame):
     description, x = frame_features(frame)
     assert [column.name for column in description.inputs] == ["age", "city", "paid", "label"]
@@ -288,6 +295,11 @@ def test_pictures_are_labelled_by_a_table(tmp_path, timm_encoder, pictures, name
         np.testing.assert_allclose(got.features, pictures[1].features, atol=1e-5)
         assert got.labels == ["x", "y"]
         assert got.description.difference(pictures[1].description) is None
+    sheet = write(tmp_path / "sheet.csv", f"path,label,guess\n{pictures[0][0]},z,x\n")
+    for known in (got.description, pictures[1].description):
+        assert read(sheet, known=known).labels == ["z"]
+    with pytest.raises(PerdureError, match=r"'set' .* is not a picture's file"):
+        read(write(sheet, "path,label\nset,z\n"), known=known)
 
 
 def test_names_with_no_files_are_pointed_out(tmp_path, text_encoder):

@@ -97,10 +97,8 @@ class Featuriser:
             yield chunk
         of_pictures = self.description.kind == "images"
         # Predicting gives an empty answer for each row, but not for files that are all unreadable.
-        must_have_one = self._request.label_use != "ignored" or (
-            of_pictures and not self._in_memory
-        )
-        if must_have_one and not any_usable:
+        are_files = of_pictures and not self._in_memory
+        if not any_usable and (are_files or self._request.label_use != "ignored"):
             nothing = "No picture could be read" if of_pictures else "No row can be used"
             raise PerdureError(f"{nothing} in {self._name}. {notices}".strip())
         notices.warn()

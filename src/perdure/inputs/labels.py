@@ -121,9 +121,8 @@ class LabelReader:
             )
         # A program that holds whole numbers as floats writes 1.0 for the class 1.
         whole = _WHOLE.fullmatch(name)
-        if whole and (self._all_whole or whole[1] in self._classes - self._sample):
-            return whole[1]
-        return name
+        is_class = whole and whole[1] in self._classes and whole[1] not in self._sample
+        return whole[1] if whole and (self._all_whole or is_class) else name
 
 
 def _list_in(text: str, where: str) -> list[str] | None:

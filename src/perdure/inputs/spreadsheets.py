@@ -45,6 +45,8 @@ def recognise_sheet(header: Sequence[str]) -> Sheet:
         predicted = (before, key) == ("label", "confidence")
         if predicted or (at and key == "guess") or keys[at : at + 2] == ["likely", "doubt"]:
             added = {p for p in range(at, len(keys)) if _ADDED.fullmatch(keys[p])}
-            added |= {p for p in range(at) if re.fullmatch("(input )+label", keys[p])}
+            # The input's own column of one of these names comes out as `input_label`.
+            displaced = {p: re.sub("^(input )+", "", keys[p]) for p in range(at)}
+            added |= {p for p, key in displaced.items() if key != keys[p] and key in keys[at - 1 :]}
             return Sheet(frozenset(added), at - 1 if predicted else None, key == "guess")
     return Sheet()

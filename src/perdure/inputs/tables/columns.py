@@ -52,14 +52,14 @@ def choose_inputs(
     ]
     if known is None:
         inputs = _inferred(table, others, given, labelling, finder, notices)
-    elif known.inputs[0].name or given:
+    elif known.inputs[0].name or (given and known.encoder):
         inputs = _remembered(table, known, given, notices)
     else:
-        inputs = _matched(table, known, others, finder)
-    used = {one.position for one in inputs}
-    for position in sorted(used & (labelling.positions | ignored)):  # type: ignore[type-var]
+        inputs = _matched(table, known, others, given, finder)
+    used = {one.position for one in inputs if one.position is not None}
+    for position in sorted(used & (labelling.positions | ignored)):
         other_role = "ignored" if position in ignored else "the label or the weight"
-        name = table.header[position or 0]
+        name = table.header[position]
         raise PerdureError(
             f"The column {name!r} is the model's input, so it cannot be {other_role}."
         )
@@ -128,13 +128,15 @@ def _remembered(
 ) -> list[Input]:
     columns = known.inputs
     found = [table.find(column.name) if column.name else None for column in columns]
+    if known.kind == "images" and found == [None]:  # As the sheets for a folder call it.
+        found = [table.find("path")]
     for position, role in given.items():
         if position in found:
             fits = columns[found.index(position)].role in (role, "either")
         else:  # A text or a picture may have another name here.
             free = [at for at, c in enumerate(columns) if c.role == role and found[at] not in given]
             free.sort(key=lambda at: found[at] is not None)
-            fits = bool(free) and (role in ("text", "image") or not columns[0].name)
+            fits = bool(free) and role in ("text", "image")
             if fits:
                 found[free[0]] = position
         if not fits:
@@ -152,7 +154,7 @@ def _remembered(
         advice = f" Give {flag} if it has another name here." if flag else ""
         raise PerdureError(
             f"{table.name} lacks the column{'s' * (len(missing) > 1)} {listed(missing)}, which the "
-            f"model needs.{advice} {table.columns_are()}{layout_hint(table)}"
+            f"model needs.{advice} {table.columns_are()}{layout_hint(table, not present)}"
         )
     if len(set(found) - {None}) < len(present):
         raise PerdureError(
@@ -166,11 +168,15 @@ def _remembered(
 
 
 def _matched(
-    table: Table, known: InputDescription, others: Sequence[int], finder: PictureFinder
+    table: Table,
+    known: InputDescription,
+    others: Sequence[int],
+    given: dict[int, Role],
+    finder: PictureFinder,
 ) -> list[Input]:
     """The columns for a model that was taught from lists, folders or arrays, with no names."""
     role = known.inputs[0].role
-    roles = {at: judge(table, at, finder, len(others) == 1).role for at in others}
+    roles = {at: given.get(at) or judge(table, at, finder, len(others) == 1).role for at in others}
     kept = [at for at in others if roles[at]]
     if role == "number":
         if len(kept) != known.n_features:

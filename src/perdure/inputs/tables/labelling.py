@@ -187,13 +187,14 @@ def _looks_like_example(table: Table) -> bool:
     )
 
 
-def layout_hint(table: Table) -> str:
-    if not table.file.names_columns and len(table.header) == 1:
+def layout_hint(table: Table, lacks_inputs: bool = False) -> str:
+    """What may be wrong with a file in which a column is not found, or none of a model's inputs."""
+    if not table.file.names_columns and len(table.header) == 1 and not lacks_inputs:
         return (
             " Each example needs a row with the input and the label in cells of their own, and the "
             "first row must name the columns, as in `text,label`."
         )
-    if _looks_like_example(table):
+    if _looks_like_example(table) or (lacks_inputs and table.header_row > 0):
         return " The first row must name the columns. If it is an example, give --no-header."
     return ""
 

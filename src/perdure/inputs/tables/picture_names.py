@@ -48,7 +48,10 @@ class PictureFinder:
             raise PerdureError(
                 f"{name!r} in {self._name} may be {files[0]} or {files[1]}. Write the whole path."
             )
-        return files[0] if files else self._folder / name.replace("\0", "")
+        path = files[0] if files else self._folder / name.replace("\0", "")
+        if not files and os.path.exists(path):  # noqa: PTH110 (Reading a pipe may never end.)
+            raise PerdureError(f"{name!r} in {self._name} is not a picture's file.")
+        return path
 
     def _files(self, name: str) -> list[Path]:
         name = name.replace("\\", "/")  # Written on Windows.
