@@ -93,3 +93,18 @@ def test_seeds_with_tasks_of_different_sizes_are_the_same_in_a_stack(method):
         stack.learn(replace(task_for(2, x, y), sizes=sizes))
         alone.learn(task_for(1, x[: sizes[1]], y[: sizes[1]]))
     torch.testing.assert_close(alone.scores(x, 0)[0], stack.scores(x, 0)[1], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if kind.looks_ahead])
+def test_holding_back_a_wide_layers_updates_changes_nothing(method):
+    scores = []
+    for fast in (True, False):
+        how = {"task_ids": True, "dtype": torch.float64, "fast": fast}
+        learner = GradientLearner(
+            HeadSpec("mlp", hidden=30), 700, 4, SMALL.get(method, method), **how
+        )
+        for classes in ([0, 1], [2, 3]):
+            x, y = blobs(40, 700, classes)
+            learner.learn(task_for(1, x, y, only(classes, 4)))
+        scores.append(learner.scores(x, 1))
+    torch.testing.assert_close(*scores, rtol=0, atol=1e-8)

@@ -26,11 +26,13 @@ class DER(Replay):
     alpha: float = 0.5
     beta: float = 0.5
 
-    title = "DER++"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_at_least(alpha=0, beta=0)
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return "DER++" if self.beta else "DER"
 
     def stacks_unevenly(self, rows: int) -> bool:
         return self.fills_within(rows)

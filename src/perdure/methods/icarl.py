@@ -31,6 +31,7 @@ class ICaRL(Method):
     memory: int = 500
 
     title = "iCaRL"
+    looks_ahead = True
     lesson_defaults = {"memory": 2000}  # noqa: RUF012
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ class LwF(Method):
 
     title = "LwF"
     rehearses = False
+    looks_ahead = True
 
     def __post_init__(self) -> None:
         self._require_at_least(strength=0, temperature=0.01)

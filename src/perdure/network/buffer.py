@@ -172,7 +172,7 @@ class Buffer:
 
     # Loading
 
-    def check(self, *_: int, **columns: Sequence[int]) -> None:
+    def check(self, **columns: Sequence[int]) -> None:
         """Refuse stored tensors that this buffer cannot have written, for `Method.check`.
 
         `columns` gives the largest shape of one row of each further column, such as `logits=[10]`.
