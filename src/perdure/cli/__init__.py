@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from perdure.cli import demo, research, review, teaching
+from perdure.cli import demo, research, review, serve, teaching
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError
 
@@ -21,6 +21,7 @@ app.add_typer(demo.app)
 app.add_typer(research.app)
 app.add_typer(teaching.app)
 app.add_typer(review.app)
+app.add_typer(serve.app)
 
 
 def main() -> None:

@@ -1,11 +1,18 @@
 """`perdure demo`: both uses of the library, on the embedded digits."""
 
+import sys
+import tempfile
+import threading
 import warnings
+import webbrowser
 from pathlib import Path
+from typing import Annotated
 
 import typer
+from typer import Option
 
 from perdure.cli.research import Out, finish
+from perdure.cli.serve import Port, announce
 from perdure.cli.terminal import print_table, progress_bar
 from perdure.errors import PerdureWarning
 
@@ -15,8 +22,48 @@ LESSONS = [(0, 1), (2, 3), (4, 5), (6, 7), (8, 9)]
 
 
 @app.command()
-def demo(out: Out = Path("perdure-demo")) -> None:
+def demo(
+    out: Out = Path("perdure-demo"),
+    serve: Annotated[bool, Option("--serve", help="Teach it the digits on a page.")] = False,
+    port: Port = 8000,
+) -> None:
     """See both uses in under a minute, with no download."""
+    if serve:
+        _serve_digits(out, port)
+    else:
+        _show_both_uses(out)
+
+
+def _serve_digits(out: Path, port: int) -> None:
+    """The training digits are the pool, without their labels. The model in `out` carries on."""
+    import numpy as np
+
+    from perdure import service
+    from perdure.bench.loading import load_dataset
+    from perdure.model import Model
+
+    def ready(address: str) -> None:
+        announce(address)
+        if sys.stdout.isatty():  # A browser that runs in the terminal would hold up the service.
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    digits = load_dataset("digits")
+    with tempfile.TemporaryDirectory() as folder:
+        pool, held_out = Path(folder, "digits.npz"), Path(folder, "test-digits.npz")
+        np.savez(pool, x=digits.x_train)
+        np.savez(held_out, x=digits.x_test, y=digits.y_test)
+        service.serve(
+            out / "digits.perdure",
+            port=port,
+            on_ready=ready,
+            pool=pool,
+            check=held_out,
+            new=Model(scaling="rows"),
+            pixels=(8, 8, 1),
+        )
+
+
+def _show_both_uses(out: Path) -> None:
     from perdure.bench import sweep
     from perdure.bench.experiment import Experiment
     from perdure.bench.results import ResultFolder

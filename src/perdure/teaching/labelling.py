@@ -12,14 +12,14 @@ class Step:
         labels: the present names of the classes that they were given, or None for a skip.
         was_guessed: whether the model had guessed so. None for a group, or if it had no guess.
         name: the class's name, if that was taught as one more example.
-        lesson: the digest of the lesson that taught them.
+        taught_as: the names that `labels` had at the time, by which their lesson is found.
     """
 
     items: tuple[str, ...]
     labels: tuple[str, ...] | None = None
     was_guessed: bool | None = None
     name: str | None = None
-    lesson: str = ""
+    taught_as: tuple[str, ...] = ()
 
     def after_renaming(self, old: str, new: str) -> "Step":
         if old not in (self.labels or ()):

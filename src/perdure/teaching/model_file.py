@@ -22,8 +22,10 @@ from perdure.inputs.limits import check_classes
 from perdure.learners.base import whole_number
 from perdure.learners.registry import stored_settings
 from perdure.storage import locked, previous_version, require_replaceable, write_atomically
+from perdure.teaching import changes, journal
 from perdure.teaching.calibration import Calibration
 from perdure.teaching.history import History
+from perdure.teaching.journal import Journal
 from perdure.teaching.knowledge import Knowledge, are_alike, problem_of
 from perdure.teaching.labelling import Labelling
 
@@ -31,13 +33,11 @@ PathLike = str | os.PathLike[str]
 
 
 def save(path: PathLike, knowledge: Knowledge) -> None:
-    path = Path(path).expanduser()
-    knowledge.require_whole()
-    state = knowledge.learner.state() if knowledge.labels else {}
-    content = tensor_file.serialised(_record(knowledge).to_text(), state)
+    path, content = Path(path).expanduser(), _content(knowledge)
     with locked(path):
         require_replaceable(path, "a perdure model", tensor_file.is_model)
         is_new, previous = not path.exists(), previous_version(path)
+        _fold_any_journal(path)
         _write(path, content)
     if is_new and previous.exists():
         warnings.warn(
@@ -46,6 +46,32 @@ def save(path: PathLike, knowledge: Knowledge) -> None:
             PerdureWarning,
             stacklevel=3,
         )
+
+
+def fold(path: Path, knowledge: Knowledge) -> Journal:
+    """Save `knowledge`, which holds all that the journal does, and so start the journal anew."""
+    with locked(path):
+        _write(path, _content(knowledge))
+        with tensor_file.opened(path) as file:
+            return Journal(path, file.checksum)
+
+
+def _fold_any_journal(path: Path) -> None:
+    """The version that is about to become the previous one includes its journal's changes."""
+    if not journal.read(path):
+        return
+    try:
+        knowledge = load(path)
+    except PerdureError:  # A damaged model can still be replaced.
+        return
+    if knowledge.labelling.in_journal:
+        fold(path, knowledge)
+
+
+def _content(knowledge: Knowledge) -> bytes:
+    knowledge.require_whole()
+    state = knowledge.learner.state() if knowledge.labels else {}
+    return tensor_file.serialised(_record(changes.folded(knowledge)).to_text(), state)
 
 
 def _record(knowledge: Knowledge) -> ModelRecord:
@@ -76,15 +102,21 @@ def _write(path: Path, content: bytes) -> None:
     except OSError as error:
         message = f"Could not save {path} ({error.strerror}). It is as it was."
         raise OSError(error.errno, message) from error
+    if journal.read(path):
+        journal.path_for(path).unlink()
 
 
 def revert(path: PathLike) -> Knowledge:
-    """Swap a model file with its previous version, and give what it then holds."""
+    """Swap a model file with its previous version, and give what it then holds.
+
+    The changes in its journal count as the last change.
+    """
     path = Path(path).expanduser()
     previous = previous_version(path)
     if not (path.exists() or previous.exists()):
         tensor_file.require_file(path)
     with locked(path):
+        _fold_any_journal(path)
         if not previous.is_file():
             raise PerdureError(f"{path} has no previous version to go back to ({previous.name}).")
         restored = load(previous)
@@ -94,7 +126,25 @@ def revert(path: PathLike) -> Knowledge:
 
 def load(path: PathLike, device: str = "cpu", to_predict: bool = False) -> Knowledge:
     """`to_predict` leaves unread what only learning needs."""
-    path = Path(path).expanduser()
+    return load_with_journal(Path(path).expanduser(), device, to_predict)[0]
+
+
+def load_with_journal(
+    path: Path, device: str = "cpu", to_predict: bool = False
+) -> tuple[Knowledge, Journal]:
+    """The model with its journal's changes made, and where that journal goes on."""
+    content = journal.read(path)
+    knowledge, checksum = _load_file(path, device, to_predict and not content)
+    position, entries = journal.parsed(path, checksum, content)
+    for line, entry in enumerate(entries, 2):
+        try:
+            knowledge = changes.decoded(entry).made(knowledge)
+        except (IndexError, ValueError) as error:
+            raise journal.damaged(path, line, str(error).rstrip(".")) from error
+    return knowledge, position
+
+
+def _load_file(path: Path, device: str, to_predict: bool) -> tuple[Knowledge, str]:
     with tensor_file.opened(path) as file:
         old_tensors = file.tensors() if file.version == 1 else {}
         with _checking(path):
@@ -121,7 +171,7 @@ def load(path: PathLike, device: str = "cpu", to_predict: bool = False) -> Knowl
             learner.load_state(state)
         calibration = msgspec.convert(record.calibration, Calibration)
         labelling = msgspec.convert(record.labelling, Labelling)
-    return Knowledge(
+    knowledge = Knowledge(
         learner,
         description,
         labels,
@@ -134,6 +184,7 @@ def load(path: PathLike, device: str = "cpu", to_predict: bool = False) -> Knowl
         labelling,
         stored_bytes,
     )
+    return knowledge, file.checksum
 
 
 @contextmanager

@@ -1,0 +1,77 @@
+"""`perdure serve`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from perdure.cli.opening import TEACHING_PANEL, Device
+from perdure.cli.teaching_flags import NEW_MODEL, with_reading, with_settings
+from perdure.cli.terminal import say
+
+app = typer.Typer()
+
+Port = Annotated[int, Option(min=0, max=65_535, metavar="P", help="0 takes any free port.")]
+_REACH = "Who can reach it"
+
+
+@app.command(rich_help_panel=TEACHING_PANEL)
+@with_settings
+@with_reading
+def serve(
+    path: Annotated[Path, Argument(metavar="MODEL", help="The model file, or a bundle's folder.")],
+    pool: Annotated[
+        Path | None, Option(metavar="DATA", help="Unlabelled texts, rows or pictures to label.")
+    ] = None,
+    check: Annotated[
+        Path | None, Option(metavar="DATA", help="Held-out data on which to follow the accuracy.")
+    ] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
+    host: Annotated[
+        str, Option(metavar="H", help="Any other address needs a token.")
+    ] = "127.0.0.1",
+    port: Port = 8000,
+    token: Annotated[
+        str | None,
+        Option(envvar="PERDURE_TOKEN", help="What clients must send.", rich_help_panel=_REACH),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A name by which it is reached.", rich_help_panel=_REACH),
+    ] = None,
+    new: Annotated[
+        bool,
+        Option("--new", help="Start untaught if there is no MODEL.", rich_help_panel=NEW_MODEL),
+    ] = False,
+    device: Device = "auto",
+    *,
+    reading: dict[str, Any],
+    settings: dict[str, Any],
+) -> None:
+    """Answer and learn over HTTP, with a page to teach MODEL from."""
+    from perdure import service
+    from perdure.model import Model
+
+    exists = path.expanduser().exists()
+    if settings and exists:
+        Model.load(path, to_predict=True).require_settings(**settings)
+    service.serve(
+        path,
+        host=host,
+        port=port,
+        token=token,
+        allow_hosts=allow_host or (),
+        on_ready=announce,
+        pool=pool,
+        check=check,
+        new=Model(device=device, **settings) if (new or pool) and not exists else None,
+        read_only=read_only,
+        device=device,
+        **reading,
+    )
+
+
+def announce(address: str) -> None:
+    print(address, flush=True)
+    say("Open that address to teach and try the model. Ctrl-C stops the service.")

@@ -1,0 +1,195 @@
+"""Labelling a pool: what is shown, and the change to the model that each action stands for."""
+
+import copy
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from perdure.errors import PerdureError
+from perdure.inputs.labels import label_text
+from perdure.inputs.sources import Inline
+from perdure.model import Model
+from perdure.service import schemas
+from perdure.service.chooser import Chooser
+from perdure.service.chores import GoOn
+from perdure.service.limits import Refusal
+from perdure.service.live import LiveModel
+from perdure.service.pool import Pool
+from perdure.teaching.answers import best_guesses
+from perdure.teaching.batches import label_set
+from perdure.teaching.changes import Change, Learn, Skip, Undo
+from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.labelling import Step
+from perdure.teaching.reading import lesson_rows
+from perdure.teaching.rows import Rows
+
+LESSON_NAME = "the page"
+RANKED = 5
+_NO_GUESS = schemas.Answer(label=None, confidence=None, novelty=None, ranking=[])
+
+
+class Desk:
+    """A pool beside a live model. It is opened at once, and `work` encodes it."""
+
+    def __init__(
+        self,
+        live: LiveModel,
+        data: str | PathLike[str],
+        reading: dict[str, Any],
+        pixels: schemas.Pixels | None = None,
+    ) -> None:
+        self._live, self.pixels = live, pixels
+        self._encoded, self._error = 0.0, ""
+        self._ready: tuple[Pool, Chooser] | None = None
+        reader = copy.copy(live.model)
+        reader.progress = self._progress
+        self._source = reader.read(data, None, "ignored", **reading)
+        live.expect(self._source.description)
+
+    def _progress(self, activity: str, done: float, total: float) -> None:
+        self._encoded = min(done / max(total, 1), 1)
+
+    def work(self, go_on: GoOn) -> None:
+        """Encode the pool the first time, and from then on keep its scores up to date."""
+        if self._ready:
+            self._ready[1].rescore()
+        elif not self._error:
+            try:
+                pool = Pool(self._source, takewhile(lambda _: go_on(), self._source.chunks()))
+                chooser = Chooser(pool.features, self._knowledge(self._live.model))
+                while chooser.stale and go_on():
+                    chooser.rescore()
+                self._ready = pool, chooser
+            except (PerdureError, OSError) as error:
+                self._error = str(error)
+                raise
+
+    @property
+    def pool(self) -> Pool:
+        return self._parts[0]
+
+    @property
+    def _parts(self) -> tuple[Pool, Chooser]:
+        if not self._ready:
+            if self._error:
+                raise Refusal(409, self._error)
+            raise Refusal(429, "The pool is still being encoded. Try again soon.")
+        return self._ready
+
+    def _knowledge(self, model: Model) -> Knowledge:
+        knowledge = model.knowledge
+        assert knowledge is not None  # The pool has settled the model's input.
+        if why := knowledge.description.difference(self._source.description):
+            raise Refusal(409, f"The model file was replaced, and does not fit the pool: {why}.")
+        return knowledge
+
+    def _marks(self, knowledge: Knowledge) -> dict[str, tuple[str, ...] | None]:
+        """The labels of each item of this pool that has been dealt with. None is a skip."""
+        places, steps = self.pool.places, knowledge.labelling.steps
+        return {name: step.labels for step in steps for name in step.items if name in places}
+
+    def _open(self, knowledge: Knowledge) -> np.ndarray:
+        is_open = np.ones(len(self.pool.ids), bool)
+        is_open[self.pool.find(self._marks(knowledge))] = False
+        return is_open
+
+    # Showing
+
+    def state(self) -> schemas.PoolState:
+        name = self._source.name.encode(errors="replace").decode()
+        state = schemas.PoolState(name=name, ready=False, encoded=self._encoded)
+        if not self._ready:
+            return state.model_copy(update={"error": self._error or None})
+        try:
+            knowledge = self._knowledge(self._live.model)
+        except Refusal as error:
+            return state.model_copy(update={"error": str(error)})
+        marks, step = list(self._marks(knowledge).values()), self._last_step(knowledge)
+        state.ready, state.size = True, len(self.pool.ids)
+        state.skipped, state.labelled = marks.count(None), len(marks) - marks.count(None)
+        if step:
+            state.last = schemas.LastStep(items=len(step.items), labels=step.labels)
+        return state
+
+    def _last_step(self, knowledge: Knowledge) -> Step | None:
+        """A step on another pool cannot be taken back, since its features are not here."""
+        latest = knowledge.labelling.steps[-1:]
+        return next((step for step in latest if self.pool.places.keys() >= {*step.items}), None)
+
+    def next(self, first: list[str]) -> schemas.Items:
+        (pool, chooser), knowledge = self._parts, self._knowledge(self._live.model)
+        places = chooser.next(knowledge, self._open(knowledge), pool.find(first))
+        return schemas.Items(items=self._items(places))
+
+    def groups(self) -> schemas.Groups:
+        knowledge = self._knowledge(self._live.model)
+        found = self._parts[1].groups(knowledge, self._open(knowledge))
+        groups = [schemas.Group(size=size, items=self._items(places)) for size, places in found]
+        return schemas.Groups(groups=groups)
+
+    def _items(self, places: Sequence[int]) -> list[schemas.Item]:
+        pool, live = self.pool, self._live
+        answers: Sequence[schemas.Answer | None] = [None] * len(places)
+        if live.model.classes:
+            answers = live.answers(pool.source_of(places), RANKED)
+        items = []
+        for place, answer in zip(places, answers, strict=True):
+            shown = pool.shown(place)
+            if self.pixels:
+                shown |= {"pixels": pool.features[place].tolist(), "cells": []}
+            items.append(schemas.Item(**dict(answer or _NO_GUESS), **shown))
+        return items
+
+    def labels_csv(self) -> str:
+        file = io.StringIO()
+        self.pool.write_labels(file, self._marks(self._knowledge(self._live.model)))
+        return file.getvalue()
+
+    def predictions_csv(self) -> str:
+        model, file = self._live.taught, io.StringIO()
+        self._knowledge(model)
+        model.answers(self.pool.whole()).write_csv(file)
+        return file.getvalue()
+
+    # Changing
+
+    def labelling(self, model: Model, verdict: schemas.Verdict) -> Change:
+        knowledge, items = self._knowledge(model), tuple(dict.fromkeys(verdict.items))
+        places = self.pool.find(items)
+        if not self._marks(knowledge).keys().isdisjoint(items):
+            raise Refusal(409, "An item has been labelled or skipped already, perhaps elsewhere.")
+        if verdict.labels is None:
+            return Skip(Step(items))
+        labels = tuple(dict.fromkeys(label_text(one, "The request") for one in verdict.labels))
+        if len(labels) != 1 and not knowledge.multi_label:
+            raise PerdureError(f"This model takes one label for an item, not {len(labels)}.")
+        step = Step(items, labels, taught_as=labels)
+        if len(items) == 1 and knowledge.predicted:
+            (guess,) = best_guesses(knowledge, self.pool.features[places])
+            step = replace(step, was_guessed=label_set(guess) == {*labels})
+        takes_name = knowledge.description.kind == "text" and not knowledge.multi_label
+        if verdict.teach_name and takes_name and labels[0] not in knowledge.counts:
+            step = replace(step, name=" ".join(labels[0].replace("_", " ").split()) or None)
+        return Learn.of(LESSON_NAME, self._lesson(model, step), step)
+
+    def taking_back(self, model: Model, taken: list[str]) -> Change:
+        """Adds the items of the step that is taken back to `taken`."""
+        step = self._last_step(self._knowledge(model))
+        if step is None:
+            raise Refusal(409, "There is no step on this pool to take back.")
+        taken += step.items
+        lesson = [] if step.labels is None else self._lesson(model, step)
+        return Undo.of(LESSON_NAME, lesson, force=False, of_step=True)
+
+    def _lesson(self, model: Model, step: Step) -> list[Rows]:
+        label = step.taught_as if self._knowledge(model).multi_label else step.taught_as[0]
+        features = self.pool.features[self.pool.find(step.items)]
+        lesson = [Rows(features, [label] * len(features), [name.encode() for name in step.items])]
+        if step.name:
+            lesson += lesson_rows(model.read(Inline([step.name]), [label], "required"))
+        return lesson

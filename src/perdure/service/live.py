@@ -1,0 +1,245 @@
+"""A model file that is being served: its present state, and the one thread that changes it."""
+
+import asyncio
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from threading import BoundedSemaphore
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from perdure.errors import PerdureError, PerdureWarning
+from perdure.inputs.description import InputDescription
+from perdure.inputs.sources import Inline, Source
+from perdure.model import Model
+from perdure.service.chores import GoOn
+from perdure.service.limits import MAX_WAITING_CHANGES, Refusal, too_many
+from perdure.service.notices import noticing
+from perdure.service.schemas import Answer, Count, Input, Outcome, Overview
+from perdure.service.served import answer_of, taking
+from perdure.storage import locked
+from perdure.teaching import journal, model_file
+from perdure.teaching.answers import novelty_or_none
+from perdure.teaching.changes import Change, Learn, folded
+from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.rows import Rows
+
+FOLD_AT_CHANGES = 200
+"""Every reader makes the journal's changes again, so it is kept short."""
+FOLD_AT_BYTES = 32_000_000
+
+Making = Callable[[Model], Change]
+"""Gives a change to the model as it is when the change has its turn."""
+
+
+class LiveModel:
+    """Requests read `model`, which never changes. A change replaces it once it is on the disk.
+
+    Args:
+        path: the model file. If there is none, the first change makes it.
+        new: the untaught model to start from in that case.
+    """
+
+    def __init__(self, path: Path, new: Model, device: str, read_only: bool) -> None:
+        self.path, self.model, self.read_only, self._device = path, new, read_only, device
+        self._journal: journal.Journal | None = None
+        self._seen: tuple[object, ...] = (None, None)
+        self._takes: tuple[InputDescription | None, Overview] = None, Overview(name=path.name)
+        self._writer = ThreadPoolExecutor(1, "changes")
+        self._places = BoundedSemaphore(MAX_WAITING_CHANGES)
+        self._catch_up()
+
+    # Answering
+
+    @property
+    def taught(self) -> Model:
+        model = self.model
+        if not model.classes:
+            raise _untaught()
+        return model
+
+    def answers(self, inputs: list[Input] | Source, top: int) -> list[Answer | None]:
+        data = inputs if isinstance(inputs, Source) else Inline(inputs)
+        found = self.taught.answers(data, top=max(top, 1), novelty=True)
+        return [answer_of(one.label, one.ranking, one.novelty, top) for one in found]
+
+    def info(self) -> dict[str, Any]:
+        model = self.model
+        return model.info() if model.classes else {"examples": 0, "classes": {}}
+
+    def takes(self) -> Overview:
+        knowledge, (known, takes) = self.model.knowledge, self._takes
+        if knowledge and (now := knowledge.description) is not known:
+            columns = ((column.name, column.role) for column in now.inputs)
+            takes = taking(self.path.name, now.kind, columns, now.multi_label)
+            self._takes = now, takes
+        return takes
+
+    def overview(self) -> Overview:
+        if not (knowledge := self.model.knowledge):
+            return self.takes()
+        classes = [Count(name=x, examples=knowledge.counts[x]) for x in knowledge.class_names]
+        more = {"examples": knowledge.examples, "dropped": sorted(knowledge.dropped)}
+        return self.takes().model_copy(update=more | {"classes": classes})
+
+    # Changing
+
+    def expect(self, description: InputDescription) -> None:
+        """Settle the input of a model that has had no lesson."""
+        if not self.model.knowledge:
+            self.model = self.model.holding(self.model.knowledge_for(description))
+
+    async def change(self, making: Making, receipt: str | None, may_repeat: bool = True) -> Outcome:
+        """Wait until the change has had its turn, and is on the disk.
+
+        Args:
+            receipt: if the model has it already, nothing is changed.
+            may_repeat: whether a lesson may have the very rows of an earlier one.
+        """
+        if not self._places.acquire(blocking=False):
+            raise too_many("changes", MAX_WAITING_CHANGES)
+        done = self._writer.submit(self._commit, making, receipt, may_repeat)
+        done.add_done_callback(lambda _: self._places.release())
+        return await asyncio.wrap_future(done)
+
+    def note(self, change: Change) -> None:
+        """Make a change that no request waits for."""
+        self._writer.submit(self._commit, lambda _: change, None, True).result()
+
+    def work(self, _: GoOn) -> None:
+        """Pick up another writer's change, and fold a journal that has grown long."""
+        if self._stamp() != self._seen:
+            self._writer.submit(self._catch_up).result()
+        knowledge, position = self.model.knowledge, self._journal
+        if knowledge and position and not self.read_only:
+            is_long = knowledge.labelling.in_journal >= FOLD_AT_CHANGES
+            if is_long or position.size >= FOLD_AT_BYTES:
+                self._writer.submit(self._fold).result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+        if not self.read_only and journal.read(self.path):
+            self._fold()
+
+    def _commit(self, making: Making, receipt: str | None, may_repeat: bool) -> Outcome:
+        with locked(self.path), noticing() as notices:
+            self._catch_up()
+            unsettled = self.model
+            try:
+                is_made = not self._has(receipt) and self._make(making, receipt, may_repeat)
+            except BaseException:  # A refused first lesson does not settle the input.
+                self.model = unsettled
+                raise
+        knowledge = self.model.knowledge
+        return Outcome(
+            repeated=not is_made,
+            classes=len(self.model.classes),
+            examples=knowledge.examples if knowledge else 0,
+            notices=notices,
+        )
+
+    def _has(self, receipt: str | None) -> bool:
+        if not (receipt and (knowledge := self.model.knowledge)):
+            return False
+        key = receipt.partition(":")[0]
+        earlier = next((one for one in knowledge.labelling.receipts if one.startswith(key)), None)
+        if earlier not in (None, receipt):
+            raise Refusal(409, "That Idempotency-Key was used for another request. Use a new one.")
+        return earlier is not None
+
+    def _make(self, making: Making, receipt: str | None, may_repeat: bool) -> bool:
+        change = msgspec.structs.replace(making(self.model), receipt=receipt)
+        before = self.model.knowledge
+        if before is None:
+            raise _untaught()
+        after = change.made(before)
+        if isinstance(change, Learn):
+            if not may_repeat and (earlier := after.repeats(before)):
+                warnings.warn(
+                    f"These rows were already taught ({earlier}), so they were left out. To teach "
+                    "them again, force it, or send an Idempotency-Key.",
+                    PerdureWarning,
+                    stacklevel=1,
+                )
+                return False
+            after.warn_of_changes(before)
+        _solve(after)
+        if self._journal:
+            self._journal = self._journal.appended(change.encoded())
+        else:
+            self._journal, after = model_file.fold(self.path, after), folded(after)
+        self.model, self._seen = self.model.holding(after), self._stamp()
+        return True
+
+    def _fold(self) -> None:
+        with locked(self.path):
+            self._catch_up()
+            if (knowledge := self.model.knowledge) and knowledge.labelling.in_journal:
+                self._journal = model_file.fold(self.path, knowledge)
+                self.model = self.model.holding(folded(knowledge))
+            else:  # It is void, or holds only a write that never finished.
+                journal.path_for(self.path).unlink(missing_ok=True)
+            self._seen = self._stamp()
+
+    def _catch_up(self) -> None:
+        stamp = self._stamp()  # Taken first, so that a change during the reading shows next time.
+        if stamp == self._seen:
+            return
+        if self.path.exists():
+            try:
+                knowledge, position = model_file.load_with_journal(self.path, self._device)
+            except PerdureError as error:
+                raise Refusal(503, str(error)) from error
+            model = self.model.holding(knowledge)
+            _load_encoders(model, knowledge.description)
+            _solve(knowledge)
+            self.model, self._journal = model, position
+            if not self.read_only:
+                _prepare_for_lessons(knowledge)
+        else:  # The file was removed, so the next change writes all of it.
+            self._journal = None
+        self._seen = stamp
+
+    def _stamp(self) -> tuple[object, ...]:
+        """What another writer cannot leave as it was."""
+        return tuple(map(_stamp_of, (self.path, journal.path_for(self.path))))
+
+
+def _stamp_of(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _untaught() -> Refusal:
+    return Refusal(409, "The model has no class yet. Teach it first.")
+
+
+def _load_encoders(model: Model, description: InputDescription) -> None:
+    """Opening an input loads them, so no request has to."""
+    if description.encoders:
+        blank = {"text": "", "images": b""}.get(description.kind, [None] * len(description.inputs))
+        model.read(Inline([blank]), None, "ignored")
+
+
+def _solve(knowledge: Knowledge) -> None:
+    """A learner may put off work until it is asked. No prediction is to wait for that."""
+    if knowledge.predicted:
+        row = np.zeros((1, knowledge.description.n_features))
+        if not np.isfinite(knowledge.logits(row)).all():
+            raise PerdureError("Those numbers are too large for the model, which is as it was.")
+        novelty_or_none(knowledge, row)
+
+
+def _prepare_for_lessons(knowledge: Knowledge) -> None:
+    """A file holds no factorisation. Leaving a row out needs the one that a lesson updates."""
+    if names := knowledge.class_names[:1]:
+        row = np.zeros((1, knowledge.description.n_features))
+        with suppress(PerdureError):  # The learner has none.
+            knowledge.left_out(Rows(row, [tuple(names) if knowledge.multi_label else names[0]]))

@@ -1,0 +1,38 @@
+"""Warnings as part of an answer. `warnings.catch_warnings` would mix up the threads' warnings."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.errors import PerdureWarning
+
+_collected: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+
+
+@dataclass(frozen=True)
+class _Collector:
+    show_others: Callable[..., None]
+
+    def __call__(self, message: Warning | str, *details: Any, **more: Any) -> None:
+        collected = _collected.get()
+        if collected is not None and isinstance(message, PerdureWarning):
+            collected.append(str(message))
+        else:
+            self.show_others(message, *details, **more)
+
+
+@contextmanager
+def noticing() -> Iterator[list[str]]:
+    """Yield a list that takes this thread's `PerdureWarning`s, in place of their being shown."""
+    if not isinstance(warnings.showwarning, _Collector):
+        warnings.showwarning = _Collector(warnings.showwarning)
+        warnings.simplefilter("always", PerdureWarning)
+    notices: list[str] = []
+    before = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(before)

@@ -1,0 +1,79 @@
+// Talking to the server. A request that gets no answer, or must wait, is sent again, under the same key.
+
+import { ask, h, toast } from "./dom.js";
+
+const RETRY_MS = 1000;
+let asking = null;
+
+/** What the server last said of the model and the pool. `change` is fired when that changes. */
+export const server = Object.assign(new EventTarget(), { state: null });
+
+async function askForToken() {
+  const field = h("input", { type: "password", "aria-label": "Token", required: true, pattern: "[!-~]+" });
+  const text = "It is the one that the server was started with.";
+  sessionStorage.token = (await ask("This server needs a token", text, "Continue", field)) ?? "";
+  asking = null;
+}
+
+async function send(path, body) {
+  const request = { headers: {} };
+  if (body) {
+    request.method = "POST";
+    request.body = JSON.stringify(body);
+    request.headers["Content-Type"] = "application/json";
+    // randomUUID exists only on https and localhost.
+    request.headers["Idempotency-Key"] = crypto.getRandomValues(new Uint32Array(3)).join("-");
+  }
+  for (;;) {
+    if (sessionStorage.token) request.headers.Authorization = `Bearer ${sessionStorage.token}`;
+    const response = await fetch(path, request).catch(() => null);
+    document.getElementById("gone").hidden = response !== null;
+    if (response === null || response.status === 429) await new Promise((wake) => setTimeout(wake, RETRY_MS));
+    else if (response.status === 401) await (asking ??= askForToken());
+    else if (response.ok) return response;
+    else {
+      const said = await response.json().catch(() => ({}));
+      throw new Error(said.detail ?? `The server answered ${response.status}.`);
+    }
+  }
+}
+
+export async function call(path, body) {
+  const answer = await (await send(path, body)).json();
+  if (answer.notices?.length) toast(answer.notices.join(" "), "notice");
+  return answer;
+}
+
+export const blobAddress = async (path) => URL.createObjectURL(await (await send(path)).blob());
+
+export async function download(path) {
+  const href = await blobAddress(path);
+  h("a", { href, download: path.split("/").pop() }).click();
+  URL.revokeObjectURL(href);
+}
+
+let asked = 0;
+let heard = 0;
+
+export async function refresh() {
+  const turn = ++asked;
+  const state = await call("overview");
+  if (turn < heard) return; // A later answer overtook this one.
+  heard = turn;
+  const before = server.state;
+  server.state = state;
+  if (JSON.stringify(before) !== JSON.stringify(state)) server.dispatchEvent(new Event("change"));
+}
+
+/** Gives `run(work)`, which ignores a call while an earlier one is under way. */
+export function oneAtATime(node) {
+  return async (work) => {
+    if (node.ariaBusy === "true") return;
+    node.ariaBusy = "true";
+    try {
+      await work();
+    } finally {
+      node.ariaBusy = "false";
+    }
+  };
+}

@@ -1,0 +1,91 @@
+// Try: enter one input, see the ranking and the novelty, and correct the model.
+
+import { call, oneAtATime, refresh, server } from "./api.js";
+import { bar, button, fill, h, heading, percent } from "./dom.js";
+import { drawingEntry, numbersEntry, pictureEntry, recordEntry, textEntry } from "./entry.js";
+import { picker } from "./picker.js";
+import { isUnfamiliar } from "./pool.js";
+
+const PAUSE_MS = 150;
+
+function entryFor({ kind, columns, pixels }, onInput) {
+  if (pixels) return drawingEntry(pixels, onInput);
+  if (kind === "records") return recordEntry(columns, onInput);
+  if (kind === "numbers") return numbersEntry(onInput);
+  return [kind !== "pictures" && textEntry(onInput), kind !== "text" && pictureEntry(onInput)];
+}
+
+function noveltyView(answer) {
+  const verdict = isUnfamiliar(answer) ? "Unlike what it was taught" : "Like what it was taught";
+  return h(
+    isUnfamiliar(answer) ? "div.novelty.unfamiliar" : "div.novelty",
+    h("span", h("b", "Novelty"), verdict),
+    bar(answer.novelty),
+    h("span.share", answer.novelty.toFixed(2)),
+  );
+}
+
+export function tryScreen() {
+  const { read_only, multi_label } = server.state;
+  let input = null;
+  let pause;
+  const choice = picker("Type the right class, or pick one", (labels) => run(() => teach(labels)));
+  const verdict = h("div.verdict", { "aria-live": "polite" });
+  const correction = h("div", choice.node);
+  const last = h("div.under", { role: "status" });
+  const entry = h("section.card.entry", entryFor(server.state, onInput));
+  const text = read_only ? "See what the model makes of an input." : "See what the model makes of an input, and correct it on the spot.";
+  const node = h("div", heading("Try", text), h("div.halves", entry, h("div", h("section.card.answer", verdict, correction), last)));
+  const run = oneAtATime(node);
+
+  function onInput(value) {
+    input = value;
+    clearTimeout(pause);
+    pause = setTimeout(predict, PAUSE_MS);
+  }
+
+  function say(text, canTeach = false) {
+    fill(verdict, h("p.note", text));
+    correction.hidden = !canTeach;
+    choice.show({ ranking: [] });
+  }
+
+  async function predict() {
+    const asked = input;
+    if (asked === null) return say("The ranking and the novelty appear here.");
+    if (!server.state.classes.length) return say("The model has no class yet. Name this one.", true);
+    const { answers, message } = await call("predict", { inputs: [asked], top: 5 }).catch((error) => error);
+    if (asked !== input) return;
+    if (!answers) return say(message);
+    const [answer] = answers;
+    const row = ({ label, confidence }) => h("li", h("span.name", label), bar(confidence), h("span.share", percent(confidence)));
+    fill(
+      verdict,
+      h("p.figure", [answer.label ?? []].flat().join(" | ") || (multi_label ? "No label" : "Not sure")),
+      answer.novelty != null && noveltyView(answer),
+      read_only && h("ul.options", answer.ranking.map(row)),
+    );
+    correction.hidden = read_only;
+    choice.show(answer);
+  }
+
+  async function teach(labels) {
+    const lesson = { inputs: [input], labels: [multi_label ? labels : labels[0]] };
+    const change = async (path, ...said) => {
+      await call(path, lesson);
+      choice.clear();
+      fill(last, said);
+      await refresh();
+      await predict();
+    };
+    const takeBack = button("Take back", () => run(() => change("undo", h("p.last", "Taken back."))));
+    await change("learn", h("p.last", "Taught as ", h("b", labels.join(" | "))), takeBack);
+  }
+
+  function start() {
+    predict();
+    entry.querySelector("textarea, input")?.focus();
+  }
+
+  return { node, start };
+}

@@ -1,0 +1,176 @@
+"""The routes that answer, those that teach, and those behind the page's pool."""
+
+import hashlib
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+
+from perdure.errors import PerdureWarning
+from perdure.inputs.chunks import Source
+from perdure.inputs.sources import Inline
+from perdure.model import Model
+from perdure.service import bodies, schemas
+from perdure.service.batching import Batcher
+from perdure.service.desk import Desk
+from perdure.service.limits import unusable
+from perdure.service.live import LiveModel
+from perdure.service.notices import noticing
+from perdure.service.served import Served
+from perdure.teaching.changes import Change, Drop, Learn, Rename, Undo
+from perdure.teaching.reading import lesson_rows
+from perdure.teaching.rows import Rows
+
+LESSON_NAME = "a request"
+
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="A request that is sent again with the same key is carried out once.",
+    ),
+]
+
+
+def answering(served: Served, batcher: Batcher) -> APIRouter:
+    router = APIRouter(tags=["answering"])
+
+    @router.post("/predict", openapi_extra=bodies.described(schemas.Question))
+    async def predict(request: Request) -> schemas.Predictions:
+        """A label, a confidence and a novelty for each input."""
+        body, inputs = await bodies.read(request, schemas.Question)
+        return await batcher.predictions(bodies.with_pictures(inputs, served.takes()), body.top)
+
+    @router.get("/info")
+    def info() -> dict[str, Any]:
+        """What `perdure info --json` prints."""
+        return served.info()
+
+    @router.get("/health")
+    async def health() -> dict[str, str]:
+        """It needs no token."""
+        return {"status": "ok"}
+
+    return router
+
+
+def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRouter:
+    """`live` refuses where there is no model to teach. `reading` is for a model's first lesson."""
+    router = APIRouter(tags=["teaching"])
+    described = bodies.described(schemas.Lesson)
+
+    @router.post("/learn", openapi_extra=described)
+    async def learn(request: Request, key: Key = None) -> schemas.Outcome:
+        """Teach one lesson. Without a key, the very rows of an earlier lesson are left out."""
+        target = live()
+        body, inputs = await bodies.read(request, schemas.Lesson)
+
+        def making(model: Model) -> Change:
+            data = Inline(bodies.with_pictures(inputs, target.takes()))
+            source = model.read(data, body.labels, "required", **{} if model.knowledge else reading)
+            target.expect(source.description)
+            return Learn.of(LESSON_NAME, _whole(source))
+
+        receipt = _receipt(key, "learn", inputs, body.labels)
+        return await target.change(making, receipt, may_repeat=body.force or key is not None)
+
+    @router.post("/undo", openapi_extra=described)
+    async def undo(request: Request, key: Key = None) -> schemas.Outcome:
+        """Subtract an earlier lesson exactly."""
+        target = live()
+        body, inputs = await bodies.read(request, schemas.Lesson)
+
+        def making(_: Model) -> Change:
+            data = Inline(bodies.with_pictures(inputs, target.takes()))
+            lesson = _whole(target.taught.read(data, body.labels, "required"))
+            return Undo.of(LESSON_NAME, lesson, body.force)
+
+        return await target.change(making, _receipt(key, "undo", inputs, body.labels))
+
+    @router.post("/classes/rename")
+    async def rename(body: schemas.Renaming, key: Key = None) -> schemas.Outcome:
+        """Give a class another name, or pool it with another class."""
+        change = Rename(body.old, body.new, body.pool)
+        return await live().change(lambda _: change, _receipt(key, "rename", body))
+
+    @router.post("/classes/drop")
+    async def drop(body: schemas.Dropping, key: Key = None) -> schemas.Outcome:
+        """Stop a class from being predicted."""
+        return await live().change(lambda _: Drop(body.label), _receipt(key, "drop", body))
+
+    return router
+
+
+def labelling(live: Callable[[], LiveModel], desk: Callable[[], Desk]) -> APIRouter:
+    """`desk` refuses where there is no pool."""
+    router = APIRouter(prefix="/pool", tags=["the pool"])
+
+    def file_of(kind: str) -> dict[str, Any]:
+        return {"response_class": Response, "responses": {200: {"content": {kind: {}}}}}
+
+    @router.get("/next")
+    def next_items(first: str | None = None) -> schemas.Items:
+        """The items that are most worth labelling. `first` puts one before the others."""
+        return desk().next([first] if first else [])
+
+    @router.get("/groups")
+    def groups() -> schemas.Groups:
+        """Groups of unfamiliar items, each with its most typical ones."""
+        return desk().groups()
+
+    @router.post("/label")
+    async def label(body: schemas.Verdict, key: Key = None) -> schemas.Outcome:
+        """Teach items as one class, or skip them."""
+        making = partial(desk().labelling, verdict=body)
+        return await live().change(making, _receipt(key, "label", body))
+
+    @router.post("/take-back")
+    async def take_back(key: Key = None) -> schemas.TakenBack:
+        """Take back the last label, group or skip, and give its items."""
+        taken: list[str] = []
+        making = partial(desk().taking_back, taken=taken)
+        outcome = await live().change(making, _receipt(key, "take back"))
+        return schemas.TakenBack(**dict(outcome), items=taken)
+
+    @router.get("/items/{item}/picture", **file_of("image/jpeg"))
+    def picture(item: str) -> Response:
+        return Response(desk().pool.picture(item), media_type="image/jpeg")
+
+    @router.get("/labels.csv", **file_of("text/csv"))
+    def labels() -> Response:
+        """The items that have been labelled."""
+        return _csv(desk().labels_csv())
+
+    @router.get("/predictions.csv", **file_of("text/csv"))
+    def predictions() -> Response:
+        """What `perdure predict` prints for the pool."""
+        return _csv(desk().predictions_csv())
+
+    return router
+
+
+def _csv(text: str) -> Response:
+    """Without the byte order mark, Excel would misread any letter beyond ASCII."""
+    return Response(text.encode("utf-8-sig", "backslashreplace"), media_type="text/csv")
+
+
+def _receipt(key: str | None, *request: object) -> str | None:
+    hashes = (hashlib.blake2b(ascii(part).encode(), digest_size=10) for part in (key, request))
+    return key and ":".join(one.hexdigest() for one in hashes)
+
+
+def _whole(source: Source) -> list[Rows]:
+    """A request's rows, all of which must be usable."""
+    with noticing() as notices:
+        chunks = list(source.chunks())
+    usable = [bool(one) for chunk in chunks for one in chunk.usable]
+    if not all(usable):
+        raise unusable(usable.index(False), notices)
+    for notice in notices:
+        warnings.warn(notice, PerdureWarning, stacklevel=1)
+    return list(lesson_rows(replace(source, chunks=lambda: iter(chunks))))

@@ -1,0 +1,170 @@
+"""The bodies of requests and answers. The OpenAPI description is made from them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from perdure.service.limits import MAX_INPUTS, MAX_TOP
+
+Input = str | bytes | dict[str, Any] | list[float | None]
+"""A text, a picture, a record, or a row of numbers."""
+
+_Written = str | dict[str, str | int | float | bool | None] | list[float | None]
+_Label = str | int | float | bool
+_Inputs = Annotated[
+    list[_Written],
+    Field(
+        min_length=1,
+        max_length=MAX_INPUTS,
+        description="Texts, records, rows of numbers, or pictures in base64 or as data: URLs.",
+        examples=[["I lost my card"]],
+    ),
+]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Question(Body):
+    inputs: _Inputs
+    top: int = Field(0, ge=0, le=MAX_TOP, description="How many classes to list in `ranking`.")
+
+
+class Lesson(Body):
+    inputs: _Inputs
+    labels: list[_Label | list[_Label]] = Field(
+        max_length=MAX_INPUTS,
+        description="One for each input. For a multi-label model, a list for each input.",
+        examples=[["lost_card"]],
+    )
+    force: bool = Field(False, description="Teach a lesson again, or undo part of a larger one.")
+
+
+class Renaming(Body):
+    old: str
+    new: str
+    pool: bool = Field(False, description="If `new` is a class already, make the two one.")
+
+
+class Dropping(Body):
+    label: str
+
+
+class Verdict(Body):
+    items: list[str] = Field(min_length=1, max_length=MAX_INPUTS, description="The items' ids.")
+    labels: list[str] | None = Field(description="The class that they all have. Null skips them.")
+    teach_name: bool = Field(False, description="Teach a new class of text its own name too.")
+
+
+class Ranked(BaseModel):
+    label: str
+    confidence: float
+
+
+class Answer(BaseModel):
+    label: str | list[str] | None = Field(description="Null if a stored threshold is not met.")
+    confidence: float | list[float] | None = Field(description="A list goes with a list of labels.")
+    novelty: float | None = Field(description="From 0 to 1. Null if the learner has none.")
+    ranking: list[Ranked]
+
+
+class Predictions(BaseModel):
+    answers: list[Answer]
+    notices: list[str]
+
+
+class Outcome(BaseModel):
+    """The change is on the disk by the time that this is sent."""
+
+    repeated: bool = Field(description="It had been made before, and was not made again.")
+    classes: int
+    examples: int | float
+    notices: list[str]
+
+
+class TakenBack(Outcome):
+    items: list[str]
+
+
+class Item(Answer):
+    """An item of the pool, with the model's guess."""
+
+    id: str
+    text: str | None = None
+    picture: str | None = Field(None, description="Its name.")
+    pixels: list[float] | None = None
+    cells: list[tuple[str, str]] = []
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class Group(Items):
+    size: int
+
+
+class Groups(BaseModel):
+    groups: list[Group]
+
+
+class Column(BaseModel):
+    name: str
+    kind: Literal["number", "category", "text", "picture"]
+
+
+class Pixels(BaseModel):
+    """Rows of numbers are grey pictures of this size."""
+
+    height: int
+    width: int
+    brightest: float
+
+
+class Count(BaseModel):
+    name: str
+    examples: int | float | None = None
+
+
+class LastStep(BaseModel):
+    items: int
+    labels: list[str] | None
+
+
+class PoolState(BaseModel):
+    name: str
+    ready: bool
+    encoded: float = Field(description="From 0 to 1.")
+    error: str | None = None
+    size: int = 0
+    labelled: int = 0
+    skipped: int = 0
+    last: LastStep | None = None
+
+
+class HeldOutState(BaseModel):
+    name: str
+    accuracy: list[tuple[int, float]] = Field(description="Examples taught, and the share right.")
+    error: str | None
+
+
+class Overview(BaseModel):
+    """All that the page shows of the model and the pool."""
+
+    name: str
+    read_only: bool = False
+    kind: Literal["text", "pictures", "records", "numbers"] | None = None
+    columns: list[Column] = []
+    pixels: Pixels | None = None
+    multi_label: bool = False
+    classes: list[Count] = []
+    dropped: list[str] = []
+    examples: int | float | None = None
+    recent: list[bool] = Field([], description="Whether each of the latest guesses was right.")
+    pool: PoolState | None = None
+    held_out: HeldOutState | None = None
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="The cause, in plain words.")

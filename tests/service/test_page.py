@@ -1,0 +1,258 @@
+"""The page, in real Chromium."""
+
+import csv
+import os
+import re
+import shutil
+import threading
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from perdure.model import Model
+from perdure.service import Access
+from perdure.service.chooser import Chooser
+from service.serving import blobs, picture_folder, running, text_model
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
+MARKUP = '<img src=x onerror="document.title=1"><b>'
+PHONE = {"width": 360, "height": 700}
+
+pytestmark = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="No Chromium.")
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """Any error in a script, and anything that the page may not load, fails the test."""
+    with browser.new_context() as context:
+        page, trouble = context.new_page(), []
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda said: "Security Policy" in said.text and trouble.append(said))
+        yield page
+    assert trouble == []
+
+
+def visit(page, screen):
+    page.get_by_role("navigation").get_by_role("link", name=screen).press("Enter")
+    expect(page.locator("nav [aria-current]")).to_have_text(screen)
+
+
+def shown(page):
+    """The id of the item to label, once the page is ready for a key."""
+    return page.locator('.label[aria-busy="false"] .stage').get_attribute("data-item")
+
+
+def press(page, key, typed=""):
+    before = shown(page)
+    page.keyboard.type(typed)
+    page.keyboard.press(key)
+    expect(page.locator(".stage")).not_to_have_attribute("data-item", before)
+    return before
+
+
+def downloaded(page, name):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Download {name}").press("Enter")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def classes(path):
+    return Model.load(path).info()["classes"]
+
+
+def assert_fits(page):
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+@pytest.fixture
+def texts(tmp_path):
+    lines = [f"{MARKUP} {word} {n}" for word in ("card lost", "money", "cafe") for n in range(9)]
+    with (tmp_path / "texts.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([line] for line in ["text", *lines])
+    return tmp_path / "texts.csv"
+
+
+def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
+    with running(path, pool=texts, encoder=str(text_encoder), new=Model(width=64)) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".stage")).to_contain_text(MARKUP)
+        press(page, "Enter", "lost_card")
+        press(page, "Enter", MARKUP)
+        assert classes(path) == {"lost_card": 2, MARKUP: 2}  # Each has its name as an example.
+        press(page, "Enter", "CARD")
+        assert classes(path) == {"lost_card": 3, MARKUP: 2}
+        before = Model.load(path).predict_proba(texts)
+
+        shown(page)
+        guess = page.locator('[aria-selected="true"] .name').inner_text()
+        accepted, skipped = press(page, "Enter"), press(page, "ArrowRight")
+        assert classes(path)[guess] == {"lost_card": 4, MARKUP: 3}[guess]
+        waiting = shown(page)
+        page.reload()
+        assert shown(page) == waiting
+        expect(page.locator(".progress")).to_contain_text("4of 27, 1 skipped")
+        for item in (skipped, accepted):
+            press(page, "ArrowLeft")
+            assert shown(page) == item
+        assert np.allclose(Model.load(path).predict_proba(texts), before, atol=1e-6)
+
+        visit(page, "Discover")
+        group = page.locator(".group").first
+        group.get_by_role("checkbox").first.press("Space")
+        ticked = group.get_by_role("checkbox").count() - 1
+        page.get_by_label("its own name").uncheck()
+        group.get_by_role("combobox").fill("found")
+        page.keyboard.press("Enter")
+        expect(page.locator("#totals")).to_contain_text("3 classes")
+        assert classes(path)["found"] == ticked
+
+        visit(page, "Try")
+        page.keyboard.type("where is the cafe")
+        expect(page.locator(".verdict .figure")).to_have_text(
+            Model.load(path).predict(["where is the cafe"])
+        )
+        expect(page.locator(".novelty")).to_contain_text(re.compile(r"[01]\.\d\d"))
+        page.keyboard.press("Tab")
+        page.keyboard.type("cafe\n")
+        expect(page.locator("#totals")).to_contain_text("4 classes")
+        expect(page.locator('[aria-busy="true"]')).to_have_count(0)
+        page.get_by_role("button", name="Take back").press("Enter")
+        expect(page.locator("#totals")).to_contain_text("3 classes")
+
+        visit(page, "Classes")
+        expect(page.locator(".recent")).to_contain_text("of the last 2")
+        page.get_by_label("Rename lost_card").press("Enter")
+        page.keyboard.type("card\n")
+        page.get_by_label("Pool card").press("Enter")
+        page.get_by_role("dialog").get_by_role("combobox").select_option("found")
+        page.get_by_role("dialog").get_by_role("button", name="Pool").press("Enter")
+        expect(page.locator("#totals")).to_contain_text("2 classes")
+        page.get_by_label(f"Drop {MARKUP}").press("Enter")
+        page.get_by_role("dialog").get_by_role("button", name="Drop").press("Enter")
+        expect(page.locator(".classes")).to_contain_text(f"Dropped: {MARKUP}")
+        assert classes(path) == {"found": ticked + 3}
+        labels = [row["label"] for row in downloaded(page, "labels")]
+        assert labels == ["found", MARKUP, *["found"] * (ticked + 1)]
+        assert len(downloaded(page, "predictions")) == 27
+        expect(page.locator("main img")).to_have_count(0)
+        expect(page).to_have_title("m.perdure · Perdure")
+
+
+def test_pictures_on_a_phone(page, path, tmp_path, picture_encoder):
+    pool = picture_folder(tmp_path / "pool")
+    for picture in list(pool.iterdir()):
+        (folder := tmp_path / "held" / picture.stem[:-1]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(picture, folder)
+    page.set_viewport_size(PHONE)
+    options = {"encoder": str(picture_encoder), "new": Model(width=64), "check": tmp_path / "held"}
+    with running(path, pool=pool, **options) as client:
+        page.goto(str(client.base_url))
+        for _ in range(5):
+            before = shown(page)
+            expect(page.locator(".stage img")).to_have_js_property("naturalWidth", 32)
+            page.get_by_role("combobox").fill(page.locator(".stage img").get_attribute("alt")[:-5])
+            page.get_by_role("button", name="Accept").click()
+            expect(page.locator(".stage")).not_to_have_attribute("data-item", before)
+        assert_fits(page)
+
+        visit(page, "Discover")
+        group = page.locator(".group").first
+        colour = group.locator("img").first.get_attribute("alt")[:-5]
+        for stray in group.locator(f'label:not(:has([alt^="{colour}"]))').all():
+            stray.click()
+        group.get_by_role("combobox").fill(colour)
+        assert_fits(page)
+        group.get_by_role("button", name="Teach").click()
+        expect(page.locator("#toast")).to_contain_text(f"as {colour}")
+
+        visit(page, "Try")
+        page.get_by_label("Picture").set_input_files(pool / "red0.png")
+        guess = Model.load(path).predict([pool / "red0.png"])
+        expect(page.locator(".verdict .figure")).to_have_text(guess)
+        assert_fits(page)
+        files = page.evaluate_handle(
+            """bytes => {
+                const transfer = new DataTransfer();
+                transfer.items.add(new File([new Uint8Array(bytes)], "x.png", {type: "image/png"}));
+                return transfer;
+            }""",
+            list(b"no picture"),
+        )
+        page.locator(".drop").dispatch_event("drop", {"dataTransfer": files})
+        expect(page.locator(".verdict")).to_contain_text("cannot be used")
+
+        visit(page, "Classes")
+        right = np.array(Model.load(path).predict(files := sorted(pool.iterdir()))) == [
+            file.stem[:-1] for file in files
+        ]
+        expect(page.locator(".held-out .figure")).to_contain_text(f"{right.mean():.1%}")
+        assert_fits(page)
+        for row in downloaded(page, "labels"):
+            assert row["path"].startswith(str(pool / row["label"]))
+
+
+def test_progress_then_a_lost_server_then_a_token(page, numbers, tmp_path, monkeypatch):
+    np.savez(pool := tmp_path / "pool.npz", x=blobs(30, 4)[0])
+    go_on, rescore = threading.Event(), Chooser.rescore
+    monkeypatch.setattr(Chooser, "rescore", lambda self: go_on.wait(60) and rescore(self))
+    with running(numbers, pool=pool) as client:
+        page.goto(str(client.base_url))
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        go_on.set()
+        press(page, "Enter")
+        shown(page)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not answering")
+    token = "sixteen-letters-or-more"
+    with running(numbers, client.base_url.port, pool=pool, access=Access(token=token)):
+        page.get_by_label("Token", exact=True).fill(token)
+        page.keyboard.press("Enter")
+        expect(page.locator("#totals")).to_contain_text("32 examples")
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_table_has_a_form(page, path, tmp_path):
+    (pool := tmp_path / "fruit.csv").write_text("size,skin\n1,soft\n2,soft\n8,hard\n9,hard\n")
+    with running(path, pool=pool) as client:
+        page.goto(str(client.base_url))
+        for _ in range(4):
+            shown(page)
+            press(page, "Enter", "plum" if "soft" in page.inner_text(".stage") else "melon")
+        expect(page.locator(".work")).to_contain_text("Every item has been labelled")
+        visit(page, "Try")
+        page.get_by_label("size").fill("8.5")
+        page.get_by_label("skin").fill("hard")
+        expect(page.locator(".verdict .figure")).to_have_text("melon")
+
+
+def test_rows_that_are_pictures_can_be_drawn(page, numbers, tmp_path):
+    np.savez(pool := tmp_path / "pool.npz", x=blobs(30, 4)[0])
+    with running(numbers, pool=pool, pixels=(3, 2, 4)) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".stage canvas")).to_have_js_property("height", 3)
+        visit(page, "Try")
+        page.get_by_label("Drawing pad").click()
+        expect(page.get_by_role("option")).to_have_count(3)
+
+
+def test_read_only_offers_no_way_to_teach(page, path, text_encoder):
+    with running(text_model(path, text_encoder), read_only=True) as client:
+        page.goto(str(client.base_url))
+        page.get_by_label("Text").fill("my card is lost")
+        expect(page.locator(".verdict li")).to_have_count(2)
+        expect(page.get_by_role("combobox")).to_be_hidden()
+        visit(page, "Label")
+        expect(page.locator("main")).to_contain_text("read-only")
+        visit(page, "Classes")
+        expect(page.locator(".classes li")).to_have_count(2)
+        expect(page.get_by_role("button")).to_have_count(0)

@@ -1,0 +1,171 @@
+"""Labelling a pool over HTTP."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+
+from perdure.errors import PerdureError
+from perdure.model import Model
+from perdure.service import create_app
+from perdure.service import pool as pools
+from service.serving import blobs, eventually, numbers_model, post, running
+
+COLUMNS = list("uvwxyz")
+
+
+def table(file, x, labels=None):
+    with file.open("w", newline="") as opened:
+        rows = x.tolist() if labels is None else np.column_stack([x, labels]).tolist()
+        csv.writer(opened).writerows([COLUMNS + ["label"] * (labels is not None), *rows])
+    return file
+
+
+def state(client):
+    return eventually(lambda: (now := client.get("/overview").json())["pool"]["ready"] and now)
+
+
+def upcoming(client):
+    state(client)
+    return client.get("/pool/next").json()["items"]
+
+
+def truth(item):
+    return "abcdef"[np.argmax([float(cell) for _, cell in item["cells"]])]
+
+
+def label_next(client, count):
+    for _ in range(count):
+        item = upcoming(client)[0]
+        post(client, "/pool/label", items=[item["id"]], labels=[truth(item)])
+
+
+def sheet(client, name):
+    return list(csv.DictReader(io.StringIO(client.get(name).content.decode("utf-8-sig"))))
+
+
+@pytest.fixture
+def pool(tmp_path):
+    return table(tmp_path / "pool.csv", blobs(60, 5)[0])
+
+
+def test_from_no_model_to_the_one_that_the_downloaded_labels_teach(path, pool, tmp_path):
+    with running(path, pool=pool, new=Model("ncm", scaling="none")) as client:
+        assert upcoming(client)[0]["ranking"] == []
+        assert not path.exists()
+        label_next(client, 12)
+        (labels := tmp_path / "labels.csv").write_bytes(client.get("/pool/labels.csv").content)
+        predictions = sheet(client, "/pool/predictions.csv")
+    expected = Model("ncm", scaling="none")
+    expected.learn(labels)
+    assert expected.info()["examples"] == 12
+    assert np.allclose(Model.load(path).predict_proba(pool), expected.predict_proba(pool))
+    assert [row["label"] for row in predictions] == expected.predict(pool)
+
+
+def test_progress_survives_a_restart_with_the_pool_in_another_order(path, pool):
+    with running(path, pool=pool) as client:
+        post(client, "/pool/label", items=[upcoming(client)[0]["id"]], labels=None)
+    with running(path, pool=pool) as client:
+        label_next(client, 8)
+        before = state(client)
+    assert (before["pool"]["labelled"], before["pool"]["skipped"]) == (8, 1)
+    assert len(before["recent"]) == 7
+    x = blobs(60, 5)[0]
+    with running(path, pool=table(pool, np.vstack([x[::-1], x[:9]]))) as client:
+        assert state(client) == before
+        assert len(sheet(client, "/pool/predictions.csv")) == 69
+    assert "labelled or skipped on the page (9)" in Model.load(path).info()["retains"]
+
+
+def test_taking_back_is_exact_after_a_rename_and_a_restart(numbers, pool):
+    before = Model.load(numbers)
+    with running(numbers, pool=pool) as client:
+        first, second, third = (item["id"] for item in upcoming(client)[:3])
+        post(client, "/pool/label", items=[first, second], labels=["new"])
+        post(client, "/pool/label", items=[third], labels=None)
+        post(client, "/classes/rename", old="new", new="=newer")
+        assert [row["label"] for row in sheet(client, "/pool/labels.csv")] == ["'=newer"] * 2
+    with running(numbers, pool=pool) as client:
+        state(client)
+        assert post(client, "/pool/take-back", "k")["items"] == [third]
+        assert post(client, "/pool/take-back", "k")["repeated"]
+        assert post(client, "/pool/take-back")["items"] == [first, second]
+        post(client, "/pool/take-back", status=409)
+        assert client.get(f"/pool/next?first={second}").json()["items"][0]["id"] == second
+        after = Model.load(numbers)
+    assert after.info()["lessons"] == before.info()["lessons"]
+    assert np.allclose(after.predict_proba(pool), before.predict_proba(pool), atol=1e-9)
+
+
+def test_the_only_label_can_be_taken_back_and_given_again(path, pool):
+    with running(path, pool=pool) as client:
+        for _ in range(2):
+            label_next(client, 1)
+            assert post(client, "/pool/take-back")["classes"] == 0
+            assert Model.load(path).classes == []
+        label_next(client, 2)
+    assert Model.load(path).info()["examples"] == 2
+
+
+def test_every_item_comes_up_once(path, tmp_path):
+    with running(path, pool=table(tmp_path / "pool.csv", blobs(23)[0])) as client:
+        label_next(client, 23)
+        assert upcoming(client) == []
+        assert client.get("/pool/groups").json() == {"groups": []}
+
+
+def test_doubtful_items_come_first(numbers, tmp_path):
+    between = np.array([2, 2, 0, 0, 0, 0]) + np.random.default_rng(0).normal(0, 0.1, (110, 6))
+    typical = np.array([0, 0, 4, 0, 0, 0]) + np.random.default_rng(1).normal(0, 0.1, (400, 6))
+    with running(numbers, pool=table(tmp_path / "p.csv", np.vstack([typical, between]))) as client:
+        assert {truth(item) for item in upcoming(client)} <= {"a", "b"}
+
+
+def test_groups_show_a_class_that_the_model_lacks(numbers, tmp_path):
+    x = np.vstack([blobs(90, 7)[0], 3 * blobs(50, 8, "f")[0]])
+    with running(numbers, pool=table(tmp_path / "pool.csv", x)) as client:
+        state(client)
+        largest = client.get("/pool/groups").json()["groups"][0]
+    assert {truth(item) for item in largest["items"]} == {"f"}
+
+
+def test_held_out_accuracy_counts_untaught_classes_as_wrong(numbers, pool, tmp_path):
+    x, labels = blobs(40, 9, "abcd")
+
+    def measured(examples):
+        points = state(client)["held_out"]["accuracy"]
+        return points and points[-1][0] == examples and points
+
+    def accuracy():
+        return np.mean(np.array(Model.load(numbers).predict(x)) == labels)
+
+    with running(numbers, pool=pool, check=table(tmp_path / "held.csv", x, labels)) as client:
+        first = accuracy()
+        assert eventually(lambda: measured(30)) == [[30, pytest.approx(first)]]
+        post(client, "/learn", inputs=blobs(9, 3, "d")[0].tolist(), labels=["d"] * 9)
+        assert eventually(lambda: measured(39)) == [[30, first], [39, pytest.approx(accuracy())]]
+    assert first <= 0.75 < accuracy()
+
+
+def test_refusals(path, pool, tmp_path):
+    with running(numbers_model(path, head="mlp", epochs=1), pool=pool) as client:
+        item = upcoming(client)[0]["id"]
+        post(client, "/pool/label", status=404, items=[str(pool)], labels=["a"])
+        post(client, "/pool/label", status=422, items=[item], labels=["a", "b"])
+        post(client, "/pool/label", items=[item], labels=["a"])
+        post(client, "/pool/label", status=409, items=[item], labels=["b"])
+        assert "sums" in post(client, "/pool/take-back", status=422)["detail"]
+        assert client.get(f"/pool/items/{item}/picture").status_code == 404
+    with pytest.raises(PerdureError, match="no file"):
+        create_app(path, pool=tmp_path / "missing.csv")
+
+
+@pytest.mark.filterwarnings("ignore:A pool may have")
+def test_a_pool_past_the_limit_is_reported_and_answers_go_on(numbers, pool, monkeypatch):
+    monkeypatch.setattr(pools, "MAX_POOL_ITEMS", 59)
+    with running(numbers, pool=pool) as client:
+        assert "59 rows" in eventually(lambda: client.get("/overview").json()["pool"]["error"])
+        assert client.get("/pool/next").status_code == 409
+        post(client, "/predict", inputs=[[0.0] * 6])
