@@ -19,6 +19,7 @@ from perdure.teaching import journal
 from service.serving import blobs, client_of, eventually, post
 
 KILLS, CLIENTS = 50, 3
+PRELOADED = ["perdure.service", "scipy.linalg", "httpx", "pytest", "PIL.Image", "h11"]
 
 
 def serve_folding_often(path, pipe):
@@ -33,7 +34,7 @@ def row_of(number):
 
 def test_fifty_kills_lose_no_acknowledged_lesson_and_count_none_twice(numbers):
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["perdure.service", "httpx", "pytest", "uvicorn"])
+    processes.set_forkserver_preload(PRELOADED)
     expected, chance, counter = Model.load(numbers), random.Random(0), itertools.count()
     acknowledged, unanswered = [], []
 

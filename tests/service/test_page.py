@@ -19,7 +19,10 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 MARKUP = '<img src=x onerror="document.title=1"><b>'
 PHONE = {"width": 360, "height": 700}
 
-pytestmark = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="No Chromium.")
+pytestmark = [
+    pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="No Chromium."),
+    pytest.mark.filterwarnings("ignore:Cut texts"),
+]
 expect.set_options(timeout=30_000)
 
 
@@ -76,7 +79,7 @@ def assert_fits(page):
 
 @pytest.fixture
 def texts(tmp_path):
-    lines = [f"{MARKUP} {word} {n}" for word in ("card lost", "money", "cafe") for n in range(9)]
+    lines = [f"{word} {n} {MARKUP}" for word in ("card lost", "money", "cafe") for n in range(9)]
     with (tmp_path / "texts.csv").open("w", newline="") as file:
         csv.writer(file).writerows([line] for line in ["text", *lines])
     return tmp_path / "texts.csv"

@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from perdure.cli.research import Out, finish
+from perdure.cli.research import Out
+from perdure.cli.research_output import finish
 from perdure.cli.serve import Port, announce
 from perdure.cli.terminal import print_table, progress_bar
 from perdure.errors import PerdureWarning
