@@ -1,8 +1,9 @@
-# Each target sets up .venv for itself.
+# Each target sets up its own environment.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint reference
 
 demo: .venv/has-package
 	$(BIN)/perdure demo
@@ -10,11 +11,17 @@ demo: .venv/has-package
 test: .venv/has-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
+test-oldest: $(OLDEST)/has-dev
+	$(OLDEST)/bin/pytest -n auto --dist worksteal
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+reference: .venv/has-dev
+	$(BIN)/python docs/write_reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -23,7 +30,16 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-# Most of the extras' files are never imported, so compiling them all would only cost time.
+# pip compiles on one core, and compileall on all. A few packages ship files that do not compile.
 .venv/has-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib src runtime/src || true
 	touch $@ .venv/has-package
+
+# Every `name>=version` in pyproject.toml is held at that version.
+$(OLDEST)/has-dev: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	grep -oE '"[a-zA-Z_-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' >$(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install --quiet --no-compile -c $(OLDEST)/bounds.txt -e ".[dev]"
+	touch $@

@@ -1,13 +1,17 @@
 """The docs' examples run, their links lead somewhere, and the ledger matches its data."""
 
+import doctest
+import pkgutil
 import re
 import runpy
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+import perdure
 from perdure.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -67,6 +71,20 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_current_and_covers_what_hooks_receive():
+    script = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
+    text = script["PAGE"].read_text(encoding="utf-8")
+    assert script["reference"]() == text, "Run `make reference`."
+    assert all(f"### {name}\n" in text for name in ("Network", "Batch", "Task", "Factored"))
+
+
+def test_the_docstrings_examples_run():
+    names = [one.name for one in pkgutil.walk_packages(perdure.__path__, "perdure.")]
+    results = [doctest.testmod(import_module(name)) for name in names if "__main__" not in name]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 10
 
 
 def test_the_ledger_is_current_and_has_every_published_row():

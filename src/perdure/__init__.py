@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from perdure.model import Model
     from perdure.network import Buffer
     from perdure.task import Task
+    from perdure.teaching.comparison import HarmfulLessonError
 
 # Each is imported on first use, so that only what needs PyTorch waits for it.
 _MODULES = {
@@ -48,6 +49,7 @@ _MODULES = {
     "model": ["Model"],
     "network": ["Buffer"],
     "task": ["Task"],
+    "teaching.comparison": ["HarmfulLessonError"],
 }
 __all__ = [
     "LWN",
@@ -58,6 +60,7 @@ __all__ = [
     "Event",
     "Examples",
     "Experiment",
+    "HarmfulLessonError",
     "Highway",
     "Learner",
     "LearnerSettings",

@@ -267,6 +267,7 @@ for line in sys.stdin:
 1 learn new a.csv --label nothing
 1 learn new a.csv --device gpu
 1 learn new a.csv --width 0
+1 learn new a.csv --head nothing
 2 predict m a.csv --nothing
 """
     table(tmp_path / "a.csv", {"cat": 5, "dog": 5})

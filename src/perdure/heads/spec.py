@@ -1,5 +1,6 @@
 """The names of heads, such as `mhc:0.7+lwn`, and the settings that go with them."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
@@ -7,7 +8,6 @@ from perdure.errors import PerdureError, unknown
 
 BODIES = ("mlp", "res", "hcn", "mhc:SHARE")
 OPTIONS = ("lwn", "bn", "ebm")
-CLOSED_FORM = ("exact", "ncm", "lda", "fecam")
 GATE_SOURCES = ("input", "previous")
 LWN_PLACES = ("hidden", "input", "both")
 INITS = ("glorot", "pytorch")
@@ -63,14 +63,8 @@ class HeadSpec:
         """Read a name such as `mhc:0.7+lwn`. Keywords set the other attributes."""
         first, *options = (part.strip() for part in name.lower().split("+"))
         body, colon, share = first.partition(":")
-        if body in CLOSED_FORM:
-            raise PerdureError(
-                f"{body!r} is a closed-form learner, not a network, and takes no options. "
-                "Use it by that name in ContinualClassifier or `perdure run`."
-            )
         if body != "mhc" and (colon or body not in BODIES):
-            error = unknown("head", name, BODIES + CLOSED_FORM)
-            raise PerdureError(f"{error} Add +lwn, +bn or +ebm to a network, as in mhc:0.7+lwn.")
+            raise unknown_head(name)
         for option in options:
             if option not in OPTIONS:
                 raise unknown("head option", option, OPTIONS)
@@ -95,6 +89,12 @@ class HeadSpec:
 
     def has_lwn_on(self, place: str) -> bool:
         return "lwn" in self.options and self.lwn in (place, "both")
+
+
+def unknown_head(name: str, learners: Iterable[str] = ()) -> PerdureError:
+    """The error for a name that is no network's, nor one of the `learners` that would do too."""
+    error = unknown("head", name, [*BODIES, *learners])
+    return PerdureError(f"{error} Add +lwn, +bn or +ebm to a network, as in mhc:0.7+lwn.")
 
 
 def _read_share(text: str, name: str) -> float:

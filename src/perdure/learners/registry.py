@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from perdure.errors import PerdureError, unknown
+from perdure.heads.spec import BODIES, unknown_head
 from perdure.learners.base import LearnerSettings
 from perdure.naming import read_settings
 
@@ -84,6 +85,9 @@ def _kind_of(head: Any) -> tuple[type[LearnerSettings], dict[str, Any]]:
         name, _, listed = (part.strip() for part in head.partition(":"))
         if kind := _named(name.lower()):
             return kind, read_settings(kind.name, kind, listed)
+        if name.partition("+")[0].strip().lower() not in (one.partition(":")[0] for one in BODIES):
+            installed = entry_points(group="perdure.learners").names
+            raise unknown_head(head, [*BUILT_IN, *_registered, *sorted(installed)])
     return resolve_name(_NETWORKS), {"head": head}
 
 
