@@ -60,8 +60,14 @@ def same_state(first, second):
     return (
         record["labels"] == other_record["labels"]
         and tensors.keys() == others.keys()
-        and all(torch.equal(tensor, others[name]) for name, tensor in tensors.items())
+        and all(_alike(name, tensor, others[name]) for name, tensor in tensors.items())
     )
+
+
+def _alike(name, tensor, other):
+    if name == "scatter" and tensor.shape == other.shape:  # Each save factorises it anew.
+        return torch.allclose(tensor, other, rtol=0, atol=1e-9)
+    return torch.equal(tensor, other)
 
 
 def forge(path, change):

@@ -117,7 +117,7 @@ FORGERIES = {
     "a width that the tensors lack": lambda r, t: r["settings"].update(width=16_000),
     "a huge network": lambda r, t: r["settings"].update(head="hcn", hidden=8_000),
     "many features": lambda r, t: r["input"].update(n_features=60_000),
-    "a module as the method": lambda r, t: r["settings"].update(method="os.system"),
+    "a module as the method": lambda r, t: r["settings"].update(head="mlp", method="os:system"),
     "more labels than outputs": lambda r, t: r["labels"].append("c"),
     "one label twice": lambda r, t: r.update(labels=["a", "a"]),
     "mixed labels": lambda r, t: r.update(labels=["a", 1]),
@@ -142,11 +142,11 @@ def test_a_forged_file_is_refused_before_a_learner_is_built(forgery, path, monke
 @pytest.mark.parametrize(
     "change",
     [
-        lambda r, t: t["method.sizes"].fill_(10**12),
+        lambda r, t: t["method.tasks"].fill_(10**12),
         lambda r, t: t["method.y"].fill_(5),
         lambda r, t: t.update({"method.x": t["method.x"][:, 1:]}),
         lambda r, t: t.pop("method.x"),
-        lambda r, t: t["tasks"].fill_(3),
+        lambda r, t: t["tasks"].fill_(-3),
     ],
 )
 def test_a_forged_memory_is_refused(change, path):
@@ -161,7 +161,7 @@ def test_a_method_from_another_package_may_keep_what_it_likes(path, monkeypatch)
         def end(self, network, task):
             network.state[f"labels of {network.task}"] = task.y
 
-    monkeypatch.setattr(methods, "_plugged_in", lambda name: Tallying)
+    monkeypatch.setitem(methods.METHODS, "tallying", Tallying)
     model = ContinualClassifier("mlp", "tallying", epochs=1).fit(*blobs({"a": 2}))
     model.partial_fit(*blobs({"b": 3})).save(path)
     ContinualClassifier.load(path).save(path)

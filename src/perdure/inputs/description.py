@@ -1,6 +1,7 @@
 """What a model remembers about its input, so that later data is read in the same way."""
 
-from dataclasses import dataclass, fields, replace
+import json
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -197,7 +198,7 @@ class InputDescription:
             for field in fields(self)
             if field.name in _ALWAYS_STORED or getattr(self, field.name) != field.default
         }
-        return dict(msgspec.json.decode(msgspec.json.encode(stored)))
+        return dict(json.loads(json.dumps(stored, default=asdict)))
 
     @classmethod
     def from_json(cls, stored: object) -> Self:
