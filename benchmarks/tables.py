@@ -1,10 +1,12 @@
-"""Mixed tables: accuracy when taught one class at a time, and the cost of many rows.
+"""Mixed tables: accuracy when taught by class or from two texts, and the cost of many rows.
 
     OMP_NUM_THREADS=1 python benchmarks/tables.py accuracy FOLDER
+    OMP_NUM_THREADS=1 python benchmarks/tables.py halves BANKING77
     OMP_NUM_THREADS=1 python benchmarks/tables.py rows
 
-FOLDER holds pairs NAME-train.csv and NAME-test.csv, with the class in the column `label`. Perdure
-reads each lesson from a file, with default settings. `accuracy` needs pandas and River.
+FOLDER holds pairs NAME-train.csv and NAME-test.csv, with the class in the column `label`, and
+BANKING77 holds that data set's train.csv and test.csv. Perdure runs with default settings. The
+first two need pandas, and `accuracy` also River.
 """
 
 import argparse
@@ -79,6 +81,29 @@ def accuracy(folder: Path) -> None:
     print(table.assign(mean=table.mean(axis=1)).round(1).to_string())
 
 
+def halves(folder: Path) -> None:
+    """Whole questions, against their halves in two columns beside a random category."""
+    import pandas as pd
+
+    from perdure import Model
+
+    draw = random.Random(0)
+    channels = ["web", "app", "phone", "mail", "branch", "chat", "sms", "bot"]
+
+    def halved(row: Any) -> dict[str, str]:
+        words = row.text.split()
+        middle = (len(words) + 1) // 2
+        texts = {"start": " ".join(words[:middle]), "end": " ".join(words[middle:])}
+        return texts | {"channel": draw.choice(channels), "category": row.category}
+
+    whole = [pd.read_csv(folder / f"{part}.csv") for part in ("train", "test")]
+    split = [[halved(row) for row in rows.itertuples()] for rows in whole]
+    for name, (train, test) in {"whole": whole, "halves and noise": split}.items():
+        model = Model()
+        model.learn(train, label="category")
+        print(f"{name:17} {model.evaluate(test).accuracy:.1%}  {model.description}")
+
+
 def write_mixed(path: Path, rows: int, seed: int = 0) -> None:
     """Four numbers and two categories with empty cells, and a code that no two rows share."""
     draw = random.Random(seed)
@@ -121,11 +146,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = parser.add_subparsers(dest="part", required=True)
     parts.add_parser("accuracy").add_argument("folder", type=Path)
+    parts.add_parser("halves").add_argument("folder", type=Path)
     parts.add_parser("rows")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.part == "accuracy":
         accuracy(arguments.folder)
+    elif arguments.part == "halves":
+        halves(arguments.folder)
     else:
         rows()
 
