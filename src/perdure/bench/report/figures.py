@@ -51,9 +51,10 @@ def curves(kind: str, rows: Sequence[Row], palette: Palette) -> Figure:
     figure = canvas(f"{title}: {rows[0].benchmark}", 8.5, 0.4 + sum(heights))
     grid = figure.subplots(len(panels), squeeze=False, sharey=True, height_ratios=heights)[:, 0]
     for axes, places in zip(grid, panels, strict=True):
+        shade = min(0.15, 0.6 / len(places))  # Many bands would hide the lines.
         for at in places:
             if (result := rows[at].result) and (drawn := curve(result))[1].size:
-                _draw_band(axes, *drawn, wrapped(labels[at], 3, 9), styles[at])
+                _draw_band(axes, *drawn, wrapped(labels[at], 3, 9), styles[at], shade)
         axes.set(xlabel=x_label, ylabel="Accuracy (%), with its 95% interval")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         _legend(axes)
@@ -77,7 +78,12 @@ def _panels(names: Names) -> list[list[int]]:
 
 
 def _draw_band(
-    axes: Axes, x: np.ndarray, by_seed: np.ndarray, label: str, style: dict[str, object]
+    axes: Axes,
+    x: np.ndarray,
+    by_seed: np.ndarray,
+    label: str,
+    style: dict[str, object],
+    shade: float,
 ) -> None:
     mean, half = _means_and_halves([Interval.of(column) for column in by_seed.T])
     known = ~np.isnan(mean)
@@ -85,7 +91,7 @@ def _draw_band(
     # A label that starts with an underscore would be left out of the legend.
     (line,) = axes.plot(x[known], mean[known], label=f" {label}", clip_on=False, markevery=every)
     line.set(**style)
-    axes.fill_between(x, mean - half, mean + half, color=line.get_color(), alpha=0.13, linewidth=0)
+    axes.fill_between(x, mean - half, mean + half, color=line.get_color(), alpha=shade, linewidth=0)
 
 
 def _means_and_halves(intervals: Sequence[Interval]) -> np.ndarray:
