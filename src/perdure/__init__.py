@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from perdure.bench.experiment import Experiment
     from perdure.bench.loading import load_dataset
     from perdure.bench.papers.reproduce import reproduce
-    from perdure.bench.report.document import write_report
+    from perdure.bench.reporting import write_report
     from perdure.bench.results import Result, to_frame
     from perdure.bench.sweep import run
     from perdure.bench.training import Event
@@ -35,7 +35,7 @@ _MODULES = {
     "bench.experiment": ["Experiment"],
     "bench.loading": ["load_dataset"],
     "bench.papers.reproduce": ["reproduce"],
-    "bench.report.document": ["write_report"],
+    "bench.reporting": ["write_report"],
     "bench.results": ["Result", "to_frame"],
     "bench.sweep": ["run"],
     "bench.training": ["Event"],

@@ -245,7 +245,7 @@ def reproduce(
         return
 
     from perdure.bench.papers import reproduce as presets_runner
-    from perdure.bench.report.document import write_report
+    from perdure.bench.reporting import write_report
 
     with progress_bar() as bar:
         done = presets_runner.reproduce(
@@ -276,7 +276,7 @@ def report(
     ] = False,
 ) -> None:
     """Write one HTML page, Markdown and LaTeX tables, and PNG and PDF figures."""
-    from perdure.bench.report.document import write_report
+    from perdure.bench.reporting import write_report
 
     with progress_bar() as bar:
         page = write_report(folder, bar, sd=sd)
