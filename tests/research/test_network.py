@@ -11,7 +11,7 @@ from plain import PlainHead, train
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
-from perdure import Method, PerdureError
+from perdure import ContinualClassifier, Method, PerdureError
 from perdure.learners.base import Examples, Problem
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.registry import learner_settings, stored_settings
@@ -222,6 +222,28 @@ def test_a_method_is_used_as_given_and_only_a_bare_name_gets_the_lessons_default
     assert reloaded(taught(ER(memory=50))).stored_examples() == 50
     assert reloaded(taught("er:memory=50")).stored_examples() == 50
     assert reloaded(taught("er")).stored_examples() == 60
+
+
+def test_the_estimator_trains_with_the_very_method_that_it_is_given():
+    rows = []
+
+    @dataclass(frozen=True)
+    class Counting(ER):
+        def end(self, network, task):
+            super().end(network, task)
+            rows.append(len(self.buffer(network)))
+
+    ContinualClassifier("mlp", Counting(memory=50), epochs=1).fit(X.numpy(), Y.numpy())
+    assert rows == [50]
+
+
+def test_rare_classes_survive_the_next_lesson_under_a_bare_er():
+    parts = [blobs(rows, 9, [label], label) for label, rows in enumerate((5, 5, 5000, 300))]
+    x, y = (torch.cat(column).numpy() for column in zip(*parts[:3], strict=True))
+    model = ContinualClassifier("mlp", "er", epochs=1, batch_size=50, lr=0.1, hidden=32)
+    model.partial_fit(x, y).partial_fit(*(part.numpy() for part in parts[3]))
+    model.partial_fit(*(part.numpy() for part in blobs(2000, 9, [3], 7)))
+    assert model.score(*(part.numpy() for part in blobs(100, 9, [0, 1], 9))) > 0.9
 
 
 def test_a_heavier_class_wins_where_classes_overlap():

@@ -37,7 +37,6 @@ class EWC(Method):
     _: KW_ONLY
     decay: float | None = None
 
-    title = "EWC"
     rehearses = False
 
     def __post_init__(self) -> None:
@@ -46,6 +45,10 @@ class EWC(Method):
         if self.decay is not None:
             self._require_at_least(decay=0)
             self._require_at_most(decay=1)
+
+    @property
+    def title(self) -> str:  # type: ignore[override]
+        return "EWC" if self.decay is None else "Online EWC"
 
     def stacks_unevenly(self, rows: int) -> bool:
         return self.fisher == "batch" and rows >= BATCH_FORM_ROWS
