@@ -135,7 +135,7 @@ def save_seed(scenario: Scenario, data: perdure.Dataset, seed: int, path: Path) 
     for network.task in range(sequence.n_tasks):
         task, n = sequence.task(network.task), network.task
         rows, tested = network.sample(task, task.size), sequence.scenario.rows(data, seed, n).test
-        columns = slice(None) if task.columns is None else task.columns[0]
+        columns = sequence.views[n, 0] if scenario.scenario == "permuted" else slice(None)
         arrays |= {f"x_train{n}": rows.x[0], f"y_train{n}": rows.y[0]}
         arrays |= {f"x_test{n}": x_test[tested][:, columns], f"y_test{n}": data.y_test[tested]}
     np.savez(path, *(weights[0] for weights in network.parameters.values()), **arrays)

@@ -2,7 +2,7 @@
 
     python benchmarks/tricks.py
 
-It trains mlp at batch 10 on permuted rows, on one thread, with and without each part in turn.
+It trains mlp at batch 10, on one thread, with and without each part in turn.
 """
 
 import statistics
@@ -44,9 +44,8 @@ class Trick:
 
 TRICKS = {
     "the whole fast path": Trick(other={"fast": False}),
-    "held updates": Trick(partial(patch.object, FastEngine, "look_ahead", Engine.look_ahead)),
-    "recording": Trick(reverting("step_gradient")),
-    "permuting the weight": Trick(reverting("reading")),
+    "held updates": Trick(reverting("look_ahead")),
+    "recording": Trick(reverting("step")),
     "a penalty in one pass": Trick(reverting("descend"), {"method": "l2"}),
     "fused Adam": Trick(reverting("descend"), {"optimizer": "adam", "lr": 1e-4}),
     "pinned rows": Trick(reverting("pin", Network), {"method": "gem:memory=50"}, earlier_tasks=8),
@@ -55,15 +54,9 @@ if products.USES_ONEDNN:
     TRICKS["oneDNN"] = Trick(partial(patch.object, products, "USES_ONEDNN", False))
 
 
-def permuted_task(seeds: int, features: int, rows: int) -> Task:
+def random_task(seeds: int, features: int, rows: int) -> Task:
     x, y = torch.randn(rows, features), torch.randint(CLASSES, (seeds, rows))
-    columns = torch.rand(seeds, features).argsort()
-    unpermuted = partial(torch.nn.functional.embedding, weight=x)
-
-    def inputs(positions: torch.Tensor) -> torch.Tensor:
-        return unpermuted(positions).gather(2, columns[:, None].expand(*positions.shape, -1))
-
-    return Task(y, inputs, columns=columns, unpermuted=unpermuted)
+    return Task(y, partial(torch.nn.functional.embedding, weight=x))
 
 
 def gain(trick: Trick, features: int, hidden: int, seeds: int) -> float:
@@ -72,10 +65,10 @@ def gain(trick: Trick, features: int, hidden: int, seeds: int) -> float:
     one = build(**settings)
     seeds = min(seeds, one.settings.seeds_per_stack(one.problem))
     learners = [build(seeds=range(seeds), **settings | other) for other in ({}, trick.other)]
-    task = permuted_task(seeds, features, SIZES[features, hidden])
+    task = random_task(seeds, features, SIZES[features, hidden])
     for learner in learners:
         for _ in range(trick.earlier_tasks):
-            learner.learn(replace(permuted_task(seeds, features, 50), steps=1))
+            learner.learn(replace(random_task(seeds, features, 50), steps=1))
         learner.learn(replace(task, steps=10))
     if trick.earlier_tasks > 1:
         task = replace(task, steps=10)

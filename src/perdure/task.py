@@ -29,8 +29,6 @@ class Task:
             [seeds]. It may ask the learner for scores, which changes no figure.
         pauses: numbers of rows at which a learner that takes no steps calls `after_step`, with None
             for the loss.
-        columns: if seed s sees every row as `row[columns[s]]`, that order, [seeds, features].
-        unpermuted: with `columns`, what `inputs` gives before the features are put in that order.
     """
 
     y: Tensor
@@ -46,8 +44,6 @@ class Task:
     start_epoch: int = 0
     after_step: Callable[[int, Tensor | None], None] | None = None
     pauses: tuple[int, ...] = ()
-    columns: Tensor | None = None
-    unpermuted: Callable[[Tensor], Tensor] | None = None
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, outputs: Tensor | None = None, epochs: int = 1) -> "Task":
@@ -81,9 +77,13 @@ def rows_at(column: Tensor, positions: Tensor) -> Tensor:
     """Each seed's own choice of rows, `positions` [seeds, n], from `column` [seeds, rows, ...]."""
     if column.dim() == 2:
         return column.gather(1, positions)
+    if len(positions) == 1:
+        return column.index_select(1, positions[0])
     seeds = torch.arange(len(positions), device=positions.device).unsqueeze(1)
     if not column.is_contiguous():
         return column[seeds, positions]
     # Selecting whole rows of a matrix copies them several times faster than indexing does.
-    rows = column.flatten(0, 1).index_select(0, (positions + seeds * column.shape[1]).flatten())
+    rows = column.flatten(0, 1).index_select(
+        0, positions.add(seeds, alpha=column.shape[1]).flatten()
+    )
     return rows.view(*positions.shape, *column.shape[2:])

@@ -121,7 +121,8 @@ def test_a_recording_follows_its_inputs_and_the_tensors_it_reads():
     recording = Recording(slope, [torch.zeros(2, 3)])
     weight.mul_(0.3)
     x = torch.arange(6.0).view(2, 3) / 6
-    torch.testing.assert_close(recording([x]), slope(x.clone()))
+    recording.repeat([x])
+    torch.testing.assert_close(recording.outcome, slope(x.clone()))
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def lose_a_private_module(patch):
 
 
 def break_the_recording(patch):
-    patch.setattr(Recording, "__call__", lambda self, inputs: self._outcome)
+    patch.setattr(Recording, "repeat", lambda self, inputs: None)
 
 
 def break_the_held_updates(patch):
@@ -169,13 +170,9 @@ def test_the_environment_switches_the_fast_path_off(monkeypatch):
     assert not isinstance(learner_for("mlp", *NARROW).network, FastEngine)
 
 
-@pytest.mark.parametrize("shows_columns", [False, True])
-def test_scores_are_current_after_every_step_and_asking_changes_nothing(shows_columns):
+def test_scores_are_current_after_every_step_and_asking_changes_nothing():
     x, y = blobs(95, 700, [0, 1, 2])
-    columns = torch.tensor(np.array([np.random.default_rng(s).permutation(700) for s in (0, 1)]))
-    task = replace(task_for(2, x, y), inputs=lambda at: x[at].take_along_dim(columns[:, None], 2))
-    if shows_columns:
-        task = replace(task, columns=columns, unpermuted=x.__getitem__)
+    task = task_for(2, x, y)
 
     def watched(learner):
         seen = []

@@ -90,10 +90,19 @@ def test_online_ewc_keeps_one_decayed_fisher_in_the_gradient_that_the_optimiser_
     assert_same_weights(plain, learner.module(-1), tolerance=1e-8)
 
 
-def test_a_penalty_that_overshoots_is_named():
-    learner, _ = build("mlp", "ewc:strength=1e9")
-    with pytest.warns(PerdureWarning, match="ewc:strength=1000000000 is so strong"):
-        list(lessons(learner))
+@pytest.mark.parametrize("optimizer", ["sgd", "sgd:momentum=0.5", "sgd:momentum=0.5,nesterov=true"])
+@pytest.mark.parametrize("share", [0.9, 1.1])
+def test_a_penalty_is_named_exactly_when_it_overshoots(optimizer, share, recwarn):
+    steepest = build("mlp", "naive", optimizer=optimizer)[0].settings.built_optimizer.steepest
+    method = f"l2:strength={share * steepest / 2 / RATE:g}"
+    learner, _ = build("mlp", method, optimizer=optimizer)
+    x, y = blobs(10, 9, [0])
+    learner.learn(task_for(2, x, y, epochs=30))
+    start = learner.module().entry.weight
+    learner.learn(task_for(2, x, y, epochs=150))
+    distance = (learner.module().entry.weight - start).abs().max()
+    is_named = any(f"{method} is so strong" in str(one.message) for one in recwarn)
+    assert is_named == (not distance < 1) == (share > 1)
 
 
 def test_the_sampled_fisher_averages_over_the_networks_own_predictions():

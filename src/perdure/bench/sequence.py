@@ -141,12 +141,6 @@ class TaskSequence:
         """The training task with this id, which counts from 0."""
         rows = self._rows([task], "train")
         built = self._task_of(rows, self.views[task].unsqueeze(1))
-        if self.scenario.scenario == "permuted":
-
-            def unpermuted(positions: Tensor) -> Tensor:
-                return self._scaled(_selected(self._x["train"], rows.numbers.gather(1, positions)))
-
-            built = replace(built, columns=self.views[task], unpermuted=unpermuted)
         mask, steps = self._class_mask(task), self.scenario.steps
         return replace(built, outputs=mask, epochs=self.epochs(task), steps=steps)
 

@@ -48,7 +48,8 @@ class GradientLearner(NetworkLearner):
     ) -> None:
         shape = (n_features, n_classes, tuple(seeds), str(device), task_ids)
         chosen = NetworkSettings(head, method, lr=lr, batch_size=batch_size, **settings)
-        super().__init__(chosen, Problem(*shape, image_shape=image_shape), dtype=dtype)
+        problem = Problem(*shape, image_shape=image_shape)
+        super().__init__(chosen, problem, dtype=dtype, device=torch.device(device))
         self.batch_size, self.needs_task_id = batch_size, chosen.needs_task_id
         _ = self.network  # A module that does not fit is refused here, and not at the first task.
 

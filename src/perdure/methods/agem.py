@@ -31,7 +31,8 @@ class AGEM(Replay):
         kept = buffer.draw(self.replay)
         _, past = network.loss_and_gradient(replace(kept, x=network.augmented(kept.x)))
         agreement = inner(gradient, past)
-        # A seed that agrees adds none of r, so that it rounds alike whatever its neighbours do.
+        if not (agreement < 0).any():
+            return
         share = (-agreement.clamp(max=0) / inner(past, past)).nan_to_num(0, 0)
         for name, part in past.items():
             gradient[name] = summed(gradient[name], scaled(part, share))

@@ -2,8 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -153,12 +152,7 @@ class Engine(Network):
     def overshoots(self) -> bool:
         """Whether a penalty is so steep that each step of SGD lands farther from its anchor."""
         steps = (s.stiffness * per_seed(self.rate, s.anchor) for _, s in self._penalties)
-        return self.setup.optimizer.is_plain and any(bool((step > 2).any()) for step in steps)
-
-    @contextmanager
-    def reading(self, task: Task) -> Iterator[Task]:
-        """The task to make batches of, when no method or observer will see those or the weights."""
-        yield task
+        return any(bool((step > self.setup.optimizer.steepest).any()) for step in steps)
 
     def rows_ahead(self) -> int:
         """How many rows it would like to be told of in advance, by `look_ahead`."""
@@ -167,9 +161,11 @@ class Engine(Network):
     def look_ahead(self, batches: Sequence[Batch], x: Tensor | None = None) -> None:
         """Announce the next steps' batches. `x` is all of their rows, if they lie together."""
 
-    def step_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
-        """`loss_and_gradient` for a step. Both need last only until the next call."""
-        return self.loss_and_gradient(batch)
+    def step(self, batch: Batch) -> Tensor:
+        """Descend the batch's own loss, and give it. It need last only until the next step."""
+        loss, gradient = self.loss_and_gradient(batch)
+        self.descend(gradient)
+        return loss
 
     def descend(self, gradient: Gradient) -> None:
         """Take one step: add the penalties' gradients, and follow the optimiser."""
@@ -185,7 +181,7 @@ class Engine(Network):
         total = dict(gradient)
         for name, spring in self._penalties:
             distance = self.parameters[name] - spring.anchor
-            total[name] = distance.mul_(spring.stiffness).add_(dense(total.get(name, _ZERO)))
+            total[name] = distance.mul_(spring.stiffness).add_(dense(total[name]))
         return total
 
     def _weight(self, name: str) -> Tensor:
@@ -245,9 +241,6 @@ class Engine(Network):
                     tensors[key] = _copy_into_corner(tensor.new_zeros(like.shape), tensor)
         outputs = self.outputs.new_zeros(len(self.outputs), n_classes)
         self.outputs = _copy_into_corner(outputs, self.outputs)
-
-
-_ZERO = torch.tensor(0.0)
 
 
 def _copy_into_corner(larger: Tensor, smaller: Tensor) -> Tensor:

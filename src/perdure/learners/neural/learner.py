@@ -40,8 +40,9 @@ class NetworkLearner(Learner):
         problem: Problem,
         rates: Sequence[float] = (),
         dtype: torch.dtype = torch.float32,
+        device: torch.device | None = None,
     ) -> None:
-        """`rates` gives each seed its own learning rate."""
+        """`rates` gives each seed its own learning rate, and `device` replaces the problem's."""
         super().__init__(settings, problem)
         self.method = settings.built_method
         if self.method.needs_task_id and not problem.task_ids:
@@ -57,7 +58,7 @@ class NetworkLearner(Learner):
             tuple(rates) or (settings.rate,) * len(problem.seeds),
             settings.built_optimizer,
             problem.task_ids,
-            torch.device(resolve_device(problem.device)),
+            device or torch.device(resolve_device(problem.device)),
             dtype,
             problem.image_shape if settings.augment else None,
         )

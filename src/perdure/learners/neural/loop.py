@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,6 @@ from perdure.task import Task
 Observer = Callable[[Network, Tensor, Gradient], None]
 """Called after each step with the network, its loss [seeds] and the unpenalised gradient."""
 
-STEP_HOOKS = ("rehearse", "loss", "correct", "after_step")
 _ROWS_AT_ONCE = 100
 
 
@@ -50,9 +48,7 @@ def train(
                 stacklevel=1,
             )
         shown = replace(method.trains_on(network, task), after_step=task.after_step)
-        is_unseen = not (observer or method.overrides(*STEP_HOOKS))
-        with network.reading(shown) if is_unseen else nullcontext(shown) as shown:
-            _Steps(network, method, shown, batch_size, schedule, observer).take()
+        _Steps(network, method, shown, batch_size, schedule, observer).take()
         method.end(network, task)
         network.finish()
 
@@ -80,9 +76,8 @@ class _Steps:
         )
         self.steps_per_epoch = -(-self.rows // self.size)
         self.rows_shown = task.start_epoch * task.size
-        self.has_own_loss = method.overrides("loss")
-        # The recorded step writes over its last results, so nobody else may get to keep those.
-        self.shares_gradient = bool(observer) or method.overrides("correct", "after_step")
+        self.last_step = int(self.steps_per_epoch[0]) - 1
+        self.is_bare = not (observer or method.overrides("loss", "correct", "after_step"))
         # An observer may read the weights after any step, so no update can be held back.
         self.rows_ahead = network.rows_ahead() if method.looks_ahead and not observer else 0
 
@@ -163,32 +158,29 @@ class _Steps:
 
     def _set_clock(self, epoch: int, step: int) -> None:
         network, steps = self.network, self.steps_per_epoch
-        last = int(steps[0]) - 1
-        network.progress = step / last if last else 1.0
+        network.progress = step / self.last_step if self.last_step else 1.0
         if self.schedule:
             factors = self.schedule.factor(epoch * steps + step, self.epochs * steps)
             network.set_rates((factors * network.setup.rates).tolist())
 
     def _step(self, new: Batch, batch: Batch) -> None:
         network, method = self.network, self.method
-        if self.has_own_loss:
-            loss = self._own_loss(batch)
-            gradient = network.gradient(loss)
-        elif self.shares_gradient:
-            loss, gradient = network.loss_and_gradient(batch)
+        if self.is_bare:
+            loss = network.step(batch)
         else:
-            loss, gradient = network.step_gradient(batch)
-        method.correct(network, gradient)
-        network.descend(gradient)
-        method.after_step(network, new, gradient)
+            loss = self._checked(method.loss(network, batch))
+            gradient = network.gradient(loss)
+            method.correct(network, gradient)
+            network.descend(gradient)
+            method.after_step(network, new, gradient)
+            if self.observer:
+                self.observer(network, loss.detach(), gradient)
         self.rows_shown += new.size
-        if self.observer:
-            self.observer(network, loss.detach(), gradient)
         if self.task.after_step:
             self.task.after_step(self.rows_shown, loss.detach().clone())
 
-    def _own_loss(self, batch: Batch) -> Tensor:
-        loss, wanted = self.method.loss(self.network, batch), [len(self.network.seeds)]
+    def _checked(self, loss: object) -> Tensor:
+        wanted = [len(self.network.seeds)]
         if not isinstance(loss, Tensor) or list(loss.shape) != wanted:
             given = f"the shape {list(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
             raise PerdureError(

@@ -49,6 +49,11 @@ class Optimizer(_Named, ABC):
         """Whether the direction is the gradient itself."""
         return not self.moments and not self.weight_decay
 
+    @property
+    def steepest(self) -> float:
+        """The largest product of rate and curvature at which its steps do not grow without end."""
+        return math.inf
+
     def direction(self, gradient: Tensor, weight: Tensor, *moments: Tensor) -> Tensor:
         """Update the `moments` in place, and give the direction."""
         if self.weight_decay:
@@ -71,6 +76,10 @@ class SGD(Optimizer):
     @property
     def moments(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
+
+    @property
+    def steepest(self) -> float:
+        return 2 * (1 + self.momentum) / (1 + 2 * self.momentum * self.nesterov)
 
     def _direction(self, gradient: Tensor, *moments: Tensor) -> Tensor:
         if not moments:

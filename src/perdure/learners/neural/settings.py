@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 from perdure.errors import PerdureError, unknown
@@ -18,6 +18,7 @@ from perdure.learners.scaling import SCALINGS
 from perdure.methods import Method, make_method, stored_name
 
 OPTIMIZER_STATES = ("keep", "reset")
+# A lesson's limits, which bound what a stranger's file can ask for. An experiment has none.
 _MOST = {"hidden": 8_192, "depth": 1_000, "batch_size": 65_536, "epochs": 10_000}
 _OF_HEAD = ("hidden", "depth", "gate_source", "lwn", "init", "dropout")
 _OF_TRAINING = ("optimizer", "schedule", "optimizer_state", "backbone", "augment")
@@ -76,7 +77,8 @@ class NetworkSettings(LearnerSettings):
             spell("head", given.name)
         for name, most in _MOST.items():
             if (value := getattr(self, name)) is not None or name != "epochs":
-                spell(name, whole_number(name, value, 1, most))
+                is_larger = isinstance(value, Integral) and int(value) > most
+                spell(name, int(value) if is_larger else whole_number(name, value, 1, most))
         if not isinstance(self.method, Method):
             spell("method", str(self.method).replace(" ", ""))
         for rate in (self.lr, self.rate):
@@ -134,7 +136,7 @@ class NetworkSettings(LearnerSettings):
             raise PerdureError(_NOT_A_NAME)
         if self.sees_all_tasks:
             raise PerdureError(f"{self.method} needs all lessons at once. exact gives its result.")
-        self._refuse_pictures()
+        self._check_for_lessons()
         scaling, method = self.scaling, self.built_method
         if scaling == "auto" and [block.kind for block in problem.blocks] == ["embedding"]:
             scaling = "rows"
@@ -142,7 +144,9 @@ class NetworkSettings(LearnerSettings):
             method = replace(method, **method.lesson_defaults)
         return replace(super().for_new_model(problem), scaling=scaling, method=method)
 
-    def _refuse_pictures(self) -> None:
+    def _check_for_lessons(self) -> None:
+        for name, most in _MOST.items():
+            whole_number(name, getattr(self, name) or 1, 1, most)
         if self.backbone or self.augment:
             raise PerdureError(
                 "backbone and augment are for experiments. A taught model reads pictures through "
@@ -153,7 +157,7 @@ class NetworkSettings(LearnerSettings):
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         method = make_method(str(stored.get("method", cls.method)), imports=False)
         settings = super().from_stored({**stored, "method": method})
-        settings._refuse_pictures()
+        settings._check_for_lessons()
         return settings
 
     def stored(self) -> dict[str, Any]:

@@ -19,7 +19,9 @@ def head_engine(spec: HeadSpec, setup: Setup, fast: bool) -> type[HeadEngine]:
     if not fast or os.environ.get("PERDURE_FAST") == "0":
         return HeadEngine
     # Small, but large enough to take every route.
-    small = replace(setup, seeds=(0, 1), n_features=320, rates=(0.01, 0.02), augmented_shape=None)
+    small = Setup(
+        (0, 1), 320, (0.01, 0.02), type(setup.optimizer)(), False, setup.device, setup.dtype
+    )
     return _tried(replace(spec, hidden=128, depth=min(spec.depth, 3), dropout=0.0), small)
 
 
@@ -48,5 +50,5 @@ def _first_steps(network: HeadEngine) -> torch.Tensor:
     if network.rows_ahead():
         network.look_ahead(batches)
     for batch in batches:
-        network.descend(network.step_gradient(batch)[1])
+        network.step(batch)
     return torch.cat([weight.flatten() for weight in network.parameters.values()]) - before

@@ -1,9 +1,7 @@
 """A stack of heads whose affine layers keep their gradients as two factors."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -22,7 +20,6 @@ from perdure.learners.neural.modules import HeadEngine
 from perdure.learners.neural.optimizers import Adam
 from perdure.network import Batch, Factored, Gradient, dense
 from perdure.network.gradient import per_seed, summed
-from perdure.task import Task
 
 ENTRY = "entry.weight"
 
@@ -49,10 +46,10 @@ class FastEngine(HeadEngine):
         super()._hold(module)
         self._held: HeldUpdates | None = None
         self._pinned: Pinned | None = None
-        self._columns: Tensor | None = None
+        self._step = -self.rate.view(-1, 1, 1)
         self._shares: list[Tensor] = []
-        self._steps: Counter[tuple[int, bool]] = Counter()  # By the batch's shape.
-        self._recordings: dict[tuple[int, bool], Recording[tuple[Tensor, Gradient]]] = {}
+        self._steps: Counter[object] = Counter()  # By the kind of step.
+        self._recordings: dict[object, Recording[tuple[Tensor, Gradient]]] = {}
         self._found: list[tuple[str, Factored]] = []
         # What autograd must follow itself: at first, all but the affine layers' weights.
         self._followed = dict(self._variables)
@@ -76,7 +73,7 @@ class FastEngine(HeadEngine):
         if output.requires_grad:
             overlaps = self._pinned.overlaps if self._pinned and x is self._pinned.inputs else None
             found, inputs = self._found, (x.detach(), overlaps)
-            output.register_hook(lambda delta: found.append((weight, Factored(delta, *inputs))))  # type: ignore[no-untyped-call]
+            output.register_hook(lambda delta: found.append((weight, Factored(delta, *inputs))))
         return output
 
     def _enter(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,23 +109,36 @@ class FastEngine(HeadEngine):
         names = self.parameters | wanted
         return {n: gradient[n] if n in gradient else torch.zeros_like(names[n]) for n in names}
 
-    def step_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
-        shape = batch.size, batch.offset is None
-        self._steps[shape] += 1
-        if self._steps[shape] <= self._patience or self._spec.dropout or not self._is_factored:
-            return self.loss_and_gradient(batch)
+    def step(self, batch: Batch) -> Tensor:
+        is_bare = self.setup.optimizer.is_plain and not (self._penalties or self._freedom)
+        kind = batch.size, batch.offset is None, is_bare
+        self._steps[kind] += 1
+        if self._steps[kind] <= self._patience or self._spec.dropout or not self._is_factored:
+            return super().step(batch)
         x, entered = self._enter(batch.x)
         inputs = [entered, batch.y, batch.weight] + ([] if batch.offset is None else [batch.offset])
-        if shape not in self._recordings:
-            self._recordings[shape] = Recording(partial(self._from_entry, x), inputs)
-        loss, gradient = self._recordings[shape](inputs)
-        delta = cast(Factored, gradient[ENTRY]).output_gradient
-        return loss, gradient | {ENTRY: Factored(delta, x)}
+        if recording := self._recordings.get(kind):
+            recording.repeat(inputs)
+        else:
+            recording = self._recordings[kind] = Recording(partial(self._rest, x, is_bare), inputs)
+        loss, gradient = recording.outcome
+        entry = Factored(cast(Factored, gradient[ENTRY]).output_gradient, x)
+        if is_bare:
+            self._move(ENTRY, entry)
+        else:
+            self.descend(gradient | {ENTRY: entry})
+        return loss
 
-    def _from_entry(self, x: Tensor, entered: Tensor, *rest: Tensor) -> tuple[Tensor, Gradient]:
+    def _rest(
+        self, x: Tensor, moves: bool, entered: Tensor, *rest: Tensor
+    ) -> tuple[Tensor, Gradient]:
+        """A step after the input layer's product. If it `moves`, it updates every other weight."""
         batch = Batch(x, *rest)
         loss = batch.loss(batch.masked(self.module.readout(self._after_entry(x, entered))))
-        return loss.detach(), self.gradient(loss)
+        gradient = self.gradient(loss)
+        for name in gradient.keys() - {ENTRY} if moves else ():
+            self._move(name, gradient[name])
+        return loss.detach(), gradient
 
     def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
         with self.evaluating():
@@ -159,21 +169,6 @@ class FastEngine(HeadEngine):
         weight = self.parameters[ENTRY]
         return self._held.applied_to(weight.clone()) if self._held else weight
 
-    @contextmanager
-    def reading(self, task: Task) -> Iterator[Task]:
-        """Permuting one weight for the length of a task costs far less than permuting every row."""
-        is_simple = self.rows_ahead() and not (task.noise or self.setup.augmented_shape)
-        if task.columns is None or task.unpermuted is None or not is_simple:
-            yield task
-            return
-        weight, self._columns = self.parameters[ENTRY], task.columns.to(self.device)
-        weight.copy_(_permuted(weight, self._columns.argsort()))
-        try:
-            yield replace(task, inputs=task.unpermuted)
-        finally:
-            weight.copy_(_permuted(weight, self._columns))
-            self._columns = None
-
     def rows_ahead(self) -> int:
         can_hold = self.setup.optimizer.is_plain and not self._penalties
         return rows_per_block(*self.parameters[ENTRY].shape[:0:-1]) if can_hold else 0
@@ -198,10 +193,8 @@ class FastEngine(HeadEngine):
         self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
     ) -> Tensor:
         head, weight, bias = self.module, self._entry_weight(), self.parameters["entry.bias"]
-        if self._columns is not None:
-            weight = _permuted(weight, self._columns)
-        if columns is not None:
-            weight = _permuted(weight, columns.argsort())
+        if columns is not None:  # Permuting one weight costs far less than permuting every row.
+            weight = weight.gather(2, columns.argsort().unsqueeze(1).expand_as(weight))
 
         def score(rows: Tensor) -> Tensor:
             # Rows that all seeds share are normalised once.
@@ -216,21 +209,21 @@ class FastEngine(HeadEngine):
 
     def set_rates(self, rates: Sequence[float]) -> None:
         super().set_rates(rates)
+        torch.neg(self.rate.view_as(self._step), out=self._step)
         self._shares = []
 
     def descend(self, gradient: Gradient) -> None:
         optimizer = self.setup.optimizer
         if isinstance(optimizer, Adam) and not self._freedom and self.device.type == "cpu":
-            total = self._penalised(gradient)
-            each = [(self._weight(n), g, self._moments_of(n)) for n, g in total.items()]
-            adam_step(optimizer, self.rate.tolist(), each)
+            rates = self.rate.tolist()
+            for name, part in self._penalised(gradient).items():
+                adam_step(
+                    optimizer, rates, self._weight(name), dense(part), *self._moments_of(name)
+                )
         elif optimizer.is_plain and not (self._penalties and self._freedom):
             self._pull_to_anchors()
-            step = -self.rate.view(-1, 1, 1)
             for name, part in gradient.items():
-                self._move(
-                    name, part * self._freedom[name] if name in self._freedom else part, step
-                )
+                self._move(name, part * self._freedom[name] if name in self._freedom else part)
         else:
             super().descend(gradient)
 
@@ -241,22 +234,18 @@ class FastEngine(HeadEngine):
         for (name, spring), share in zip(self._penalties, self._shares, strict=True):
             self.parameters[name].lerp_(spring.anchor, share)
 
-    def _move(self, name: str, part: Tensor | Factored, step: Tensor) -> None:
+    def _move(self, name: str, part: Tensor | Factored) -> None:
         weight, held = self._weight(name), self._held if name == ENTRY else None
         if isinstance(part, Tensor) or part.inputs is None:
-            weight.addcmul_(dense(part), per_seed(step, weight))
+            weight.addcmul_(dense(part), per_seed(self._step, weight))
         else:
             if part.rest:
-                self._move(name, part.rest, step)
+                self._move(name, part.rest)
                 held = held and self._held
-            if not (held and held.holds(part.output_gradient, part.inputs, step)):
-                add_product(weight, (part.output_gradient * step).mT, part.inputs)
+            if not (held and held.holds(part.output_gradient, part.inputs, self._step)):
+                add_product(weight, (part.output_gradient * self._step).mT, part.inputs)
             elif held.waiting:
                 return
         if held:  # The block is over at its end, and once the weight has moved in any other way.
             held.applied_to(weight)
             self._held = None
-
-
-def _permuted(weight: Tensor, columns: Tensor) -> Tensor:
-    return weight.gather(2, columns.unsqueeze(1).expand_as(weight))

@@ -17,22 +17,21 @@ class Recording(Generic[Outcome]):
     Every kernel writes over its first result, so views need no repeating and nothing is
     allocated. It is to a processor what a captured graph is to a GPU, and has the same terms:
     the function's course may depend on shapes but not on values, any other tensor that it reads
-    must change in place only, and an outcome lasts until the next call.
+    must change in place only, and each repeat writes over `outcome`.
     """
 
     def __init__(self, function: Callable[..., Outcome], inputs: Sequence[Tensor]) -> None:
         self._inputs = [tensor.clone() for tensor in inputs]
         with _Recorder() as recorder:
-            self._outcome = function(*(tensor.detach() for tensor in self._inputs))
+            self.outcome = function(*(tensor.detach() for tensor in self._inputs))
         self._kernels = recorder.kernels
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Outcome:
+    def repeat(self, inputs: Sequence[Tensor]) -> None:
         with torch.inference_mode():
             for held, given in zip(self._inputs, inputs, strict=True):
                 held.copy_(given)
             for kernel in self._kernels:
                 kernel()
-        return self._outcome
 
 
 class _Recorder(TorchDispatchMode):
@@ -51,7 +50,7 @@ class _Recorder(TorchDispatchMode):
         result = func(*args, **kwargs)
         results = result if isinstance(result, tuple) else (result,)
         if func._schema.is_mutable:
-            self.kernels.append(partial(func, *args, **kwargs))
+            self.kernels.append(partial(func._op, *args, **kwargs))
         elif func.is_view or func.overloadpacket is torch.ops.aten._unsafe_view:
             pass
         elif (writer := _writing_form(func)) and all(one is not None for one in results):
@@ -71,7 +70,7 @@ def _writing_form(func: Any) -> tuple[Callable[..., object], list[str]] | None:
         arguments = form._schema.arguments
         outputs = [argument.name for argument in arguments if argument.is_out]
         if outputs and wanted == [(one.name, one.type) for one in arguments if not one.is_out]:
-            return form, outputs
+            return form._op, outputs
     return None
 
 
