@@ -66,6 +66,21 @@ def test_gradients_can_be_taken_while_a_loss_is_pending(head, fast):
     torch.testing.assert_close(found[:2], [plain_length(twin, loss) for loss in losses])
 
 
+@pytest.mark.parametrize("batch_size", [1, 10])
+def test_a_dense_entry_can_be_changed_in_place(batch_size):
+    @dataclass(frozen=True)
+    class FixedBias(Method):
+        def correct(self, network, gradient):
+            gradient["readout.bias"] = dense(gradient["readout.bias"]).zero_()
+
+    learner, plain = build(method=FixedBias(), batch_size=batch_size)
+    task = task_for(2, X[:20], Y[:20])
+    plain.last.bias.requires_grad_(False)
+    train(plain, shown(learner, task, X, Y, -1), RATE)
+    learner.learn(task)
+    assert_same_weights(plain, learner.module(-1))
+
+
 def test_a_loss_that_is_not_one_per_seed_is_refused():
     @dataclass(frozen=True)
     class Scalar(Method):

@@ -56,9 +56,10 @@ class FastEngine(HeadEngine):
         for name, layer in module.named_modules():
             if isinstance(layer, Linear):
                 layer.product = _Tap(self._affine, f"{name}.weight", layer.bias)
-                del self._followed[f"{name}.weight"]
+                self._followed.pop(f"{name}.weight", None)
             if isinstance(layer, Highway):
                 layer.ranks_with_numpy = self.device.type == "cpu"
+        # Whether every parameter is an affine layer's, so that only the biases are left.
         self._is_factored = 2 * len(self._followed) == len(self._variables)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,11 +81,8 @@ class FastEngine(HeadEngine):
         """The input layer's input, and its product with the weight."""
         if self._held and (known := self._held.enter(x)):
             return known
-        x = (
-            self._pinned.inputs
-            if self._pinned and x is self._pinned.x
-            else self.module.input_norm(x)
-        )
+        pinned = self._pinned
+        x = pinned.inputs if pinned and x is pinned.x else self.module.input_norm(x)
         return x, product(x, self._entry_weight().mT)
 
     def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
@@ -105,6 +103,8 @@ class FastEngine(HeadEngine):
         )
         gradient: Gradient = {n: g for n, g in zip(wanted, found, strict=True) if g is not None}
         for name, part in self._found:  # A name repeats after a penalty, or a second forward pass.
+            if part.output_gradient.shape[1] == 1:  # The bias's gradient is then this very tensor.
+                part = part.times(1)
             gradient[name] = summed(gradient[name], part) if name in gradient else part
         names = self.parameters | wanted
         return {n: gradient[n] if n in gradient else torch.zeros_like(names[n]) for n in names}
@@ -143,9 +143,7 @@ class FastEngine(HeadEngine):
     def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
         with self.evaluating():
             self.gradient(loss())
-        biases = {
-            n.replace("weight", "bias"): Factored(f.output_gradient, None) for n, f in self._found
-        }
+        biases = {n.replace("weight", "bias"): Factored(f.errors, None) for n, f in self._found}
         return dict(self._found) | biases
 
     def gradients_by_group(self, batch: Batch, groups: int) -> Gradient:
@@ -175,9 +173,8 @@ class FastEngine(HeadEngine):
 
     def look_ahead(self, batches: Sequence[Batch], x: Tensor | None = None) -> None:
         x = torch.cat([batch.x for batch in batches], 1) if x is None else x
-        self._held = HeldUpdates(
-            batches, self.module.input_norm(x), self.parameters[ENTRY], self._pinned
-        )
+        weight = self.parameters[ENTRY]
+        self._held = HeldUpdates(batches, self.module.input_norm(x), weight, self._pinned)
 
     def pin(self, x: Tensor) -> None:
         # With more rows, their products with each other cost more than those with the weight.
@@ -217,9 +214,8 @@ class FastEngine(HeadEngine):
         if isinstance(optimizer, Adam) and not self._freedom and self.device.type == "cpu":
             rates = self.rate.tolist()
             for name, part in self._penalised(gradient).items():
-                adam_step(
-                    optimizer, rates, self._weight(name), dense(part), *self._moments_of(name)
-                )
+                weight, moments = self._weight(name), self._moments_of(name)
+                adam_step(optimizer, rates, weight, dense(part), *moments)
         elif optimizer.is_plain and not (self._penalties and self._freedom):
             self._pull_to_anchors()
             for name, part in gradient.items():
