@@ -68,13 +68,11 @@ def members(kind: type, described: set[object]) -> Iterator[tuple[str, str]]:
     owners = [base for base in kind.__mro__ if base.__module__.startswith("perdure")]
     for name in dict.fromkeys(name for base in owners for name in vars(base)):
         member = inspect.getattr_static(kind, name)
-        function = getattr(member, "fget", None) or getattr(member, "func", None)
-        if name.startswith("_") or name in inherited:
-            continue
-        if function and function.__doc__:
-            yield name, function.__doc__
-        elif inspect.isroutine(bound := getattr(kind, name)) and bound.__doc__:
-            yield call(name, bound), bound.__doc__
+        getter = getattr(member, "fget", None) or getattr(member, "func", None)
+        function = getter or getattr(kind, name, None)
+        is_ours = inspect.isroutine(function) and str(function.__module__).startswith("perdure")
+        if is_ours and function.__doc__ and not (name.startswith("_") or name in inherited):
+            yield name if getter else call(name, function), function.__doc__
 
 
 def entry(title: str, thing: Any, described: set[object]) -> str:
@@ -85,7 +83,12 @@ def entry(title: str, thing: Any, described: set[object]) -> str:
     usage = textwrap.fill(call(thing.__name__, thing), 100, subsequent_indent="    ")
     parts = [f"### {title}", f"```text\n{usage}\n```", prose(thing.__doc__)]
     if inspect.isclass(thing):
-        parts += [f"**`{name}`**: {prose(doc)}" for name, doc in members(thing, described)]
+        listed = dict(members(thing, described))
+        own = {name: doc for name, doc in listed.items() if (name, doc) not in described}
+        parts += [f"**`{name}`**: {prose(doc)}" for name, doc in own.items()]
+        if shared := [f"`{name.partition('(')[0]}`" for name in listed if name not in own]:
+            parts.append(f"As described above: {', '.join(shared)}.")
+        described.update(own.items())
     described.add(thing)
     return "\n\n".join(parts) + "\n"
 
