@@ -26,6 +26,7 @@ from perdure.progress import Progress, silent
 from perdure.teaching import model_file
 from perdure.teaching.answers import Answers, Prediction, answers_for
 from perdure.teaching.batches import replayable, spans
+from perdure.teaching.bundle import export_bundle
 from perdure.teaching.classifier import (
     chosen_settings,
     conflict,
@@ -243,9 +244,15 @@ class Model(Reviewer):
                 f"The model was set up with {why}. Start a new model to change that."
             )
 
-    def export(self, path: PathLike) -> None:
-        """Write one ONNX file from features to probabilities, with the class names inside."""
-        super().export(_named_as(path, ".onnx"))
+    def export(self, path: PathLike, *, bundle: bool = False) -> None:
+        """Write one ONNX file from features to probabilities, with the class names inside.
+
+        With `bundle`, write a folder from which `perdure_runtime` predicts raw inputs.
+        """
+        if bundle:
+            export_bundle(Path(path).expanduser(), self._taught, self._encoders)
+        else:
+            super().export(_named_as(path, ".onnx"))
 
     @classmethod
     def load(

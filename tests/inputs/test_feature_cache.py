@@ -10,6 +10,7 @@ from inputs.samples import class_folders, picture, read, write
 from inputs.tiny_encoders import timm_folder
 from perdure.inputs.cache import cache_folder
 from perdure.inputs.encoders import feature_cache
+from perdure.inputs.encoders.running import text_key
 from perdure.inputs.sources import ReadOptions, open_source
 
 
@@ -69,10 +70,14 @@ def test_an_interrupted_run_resumes(tmp_path, monkeypatch, timm_encoder, encoded
     np.testing.assert_array_equal(resumed.features, read(folder, **options).features)
 
 
-def test_texts_are_cached_one_by_one(monkeypatch, text_encoder):
+def test_texts_are_cached_one_by_one(tmp_path, monkeypatch, text_encoder):
     from sentence_transformers import SentenceTransformer
 
-    first = read(["my card", "money"], label_use="ignored", encoder=text_encoder)
+    def read_file(*texts):
+        path = write(tmp_path / "texts.csv", "\n".join(["text", *texts]))
+        return read(path, label_use="ignored", encoder=text_encoder)
+
+    first = read_file("my card", "money")
     batches, original = [], SentenceTransformer.encode
 
     def recording(model, texts, **settings):
@@ -80,7 +85,7 @@ def test_texts_are_cached_one_by_one(monkeypatch, text_encoder):
         return original(model, texts, **settings)
 
     monkeypatch.setattr(SentenceTransformer, "encode", recording)
-    later = read(["money", "lost", "my card", "lost"], label_use="ignored", encoder=text_encoder)
+    later = read_file("money", "lost", "my card", "lost")
     assert batches[-1] == ["lost"]
     np.testing.assert_array_equal(later.features[[2, 0]], first.features)
     np.testing.assert_array_equal(later.features[1], later.features[3])
@@ -110,3 +115,17 @@ def test_the_oldest_features_make_room(monkeypatch, pets, timm_encoder, encoded_
     read(pets, encoder=timm_encoder)
     read(pets, encoder=timm_encoder)
     assert encoded_pictures[4:] == [pets / "cat" / "0.png"]
+
+
+def test_erased_features_are_gone_from_the_bytes_of_every_file(tmp_path, text_encoder):
+    path = write(tmp_path / "t.csv", "text\nit\u2019s my card\nmoney\n")
+    options = {"label_use": "ignored", "encoder": text_encoder}
+    plain, prompted = (read(path, prompt=prompt, **options).features for prompt in (None, "the "))
+
+    def held():
+        stored = b"".join(file.read_bytes() for file in (cache_folder() / "features").iterdir())
+        return [row.astype("<f4").tobytes()[:16] in stored for row in (*plain, *prompted)]
+
+    assert held() == [True] * 4
+    assert feature_cache.erase([text_key(" it's my card")]) == 2
+    assert held() == [False, True, False, True]

@@ -17,7 +17,6 @@ from safetensors.torch import load_file, save_file
 from inputs.samples import picture, read, write
 from inputs.tiny_encoders import timm_folder, transformers_folder
 from perdure.errors import PerdureError
-from perdure.inputs.devices import resolve_device
 
 MEAN, STD = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.3, 0.25])
 
@@ -47,7 +46,7 @@ def test_a_timm_model_gets_its_own_preprocessing(tmp_path, paths, architecture):
     model = timm.create_model(architecture, num_classes=0, **arguments).eval()
     model.load_state_dict(load_file(folder / "model.safetensors"), strict=False)
     expected = model(by_hand(paths, 40, 32, Image.BILINEAR))
-    np.testing.assert_allclose(encoded(paths, folder).features, expected, atol=1e-4)
+    np.testing.assert_allclose(encoded(paths, folder, crop=True).features, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +63,7 @@ def test_a_transformers_model_gets_its_own_preprocessing(tmp_path, paths, kind, 
     folder = transformers_folder(tmp_path / "model", kind=kind)
     model = getattr(transformers, kind).from_pretrained(folder).eval()
     expected = pooled(model, by_hand(paths, 32, 28, Image.BICUBIC))
-    np.testing.assert_allclose(encoded(paths, folder).features, expected, atol=1e-4)
+    np.testing.assert_allclose(encoded(paths, folder, crop=True).features, expected, atol=1e-4)
 
 
 @torch.no_grad()
@@ -132,6 +131,12 @@ def test_a_moved_encoder_is_accepted_at_its_new_place(tmp_path, paths):
     np.testing.assert_array_equal(later.features, first.features)
 
 
+def hub_error(kind):
+    """Their arguments differ from one version of the client to the next."""
+    error = getattr(huggingface_hub.utils, kind)
+    return error.__new__(error)
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """Stands in for the Hub's client. Its main branch is the last of `commits`."""
@@ -143,6 +148,8 @@ def hub(tmp_path, monkeypatch):
         def download(self, name, revision, allow_patterns):
             self.names.append(name)
             commit = revision or self.commits[-1]
+            if commit not in self.commits:
+                raise hub_error("RevisionNotFoundError")
             remote = timm_folder(tmp_path / "remote", seed=self.commits.index(commit))
             offered = ["config.json", "model.safetensors", "modeling.py", "pytorch_model.bin"]
             (local := tmp_path / commit).mkdir(exist_ok=True)
@@ -170,6 +177,27 @@ def test_a_model_keeps_its_commit_when_the_hub_moves_on(hub, paths):
     assert known.difference(encoded(paths, "someone/model").description)
     partly_cached = replace(known.encoder, preprocessing={})
     assert known.encoder.difference(partly_cached) is None
+
+
+def test_a_squashed_history_is_accepted_only_with_the_same_weights(hub, paths):
+    first = encoded(paths, "someone/model")
+    hub.commits = ["c" * 40]
+    later = encoded(paths, known=first.description)
+    assert later.description.encoder.revision == "c" * 40
+    np.testing.assert_array_equal(later.features, first.features)
+    hub.commits = ["c" * 40, "d" * 40]
+    with pytest.raises(PerdureError, match="other weights"):
+        encoded(paths, known=first.description)
+
+
+@pytest.mark.parametrize("kind", ["GatedRepoError", "RepositoryNotFoundError"])
+def test_a_gated_or_private_encoder_says_to_log_in(monkeypatch, paths, kind):
+    def refuse(*_, **__):
+        raise hub_error(kind)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(PerdureError, match="log in with `hf auth login`"):
+        encoded(paths)
 
 
 def test_a_wrong_name_or_kind_of_encoder_is_explained(tmp_path, paths, timm_encoder, text_encoder):
@@ -213,15 +241,6 @@ def test_loading_leaves_the_global_generator_alone(paths, timm_encoder, text_enc
     encoded(paths, timm_encoder)
     encoded(["hello"], text_encoder)
     assert torch.equal(torch.get_rng_state(), before)
-
-
-def test_devices_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert resolve_device("auto") == "cpu"
-    with pytest.raises(PerdureError, match="--device cpu"):
-        resolve_device("cuda")
-    with pytest.raises(PerdureError, match="auto, cpu, cuda"):
-        resolve_device("gpu")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

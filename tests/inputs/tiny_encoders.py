@@ -51,6 +51,8 @@ def transformers_folder(folder, seed=0, kind="Dinov2Model"):
     settings = layers | {"image_size": 28, "patch_size": 7}
     if kind == "CLIPModel":
         settings = {"vision_config": settings, "text_config": layers, "projection_dim": 16}
+    if kind == "SiglipVisionModel":
+        settings["vision_use_head"] = False
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         architecture(architecture.config_class(**settings)).save_pretrained(folder)
@@ -87,15 +89,7 @@ def text_folder(folder, seed=0):
     (folder / "vocab.txt").write_text("\n".join(vocabulary))
     stages = [("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize")]
     settings = {
-        "modules.json": [
-            {
-                "idx": at,
-                "name": str(at),
-                "path": path,
-                "type": f"sentence_transformers.models.{kind}",
-            }
-            for at, (path, kind) in enumerate(stages)
-        ],
+        "modules.json": _modules(stages),
         "sentence_bert_config.json": {"max_seq_length": 32},
         "1_Pooling/config.json": {"word_embedding_dimension": 16, "pooling_mode_mean_tokens": True},
     }
@@ -103,3 +97,28 @@ def text_folder(folder, seed=0):
     for name, content in settings.items():
         (folder / name).write_text(json.dumps(content))
     return folder
+
+
+def static_folder(folder):
+    """Static embeddings as model2vec saves them, with 8 features."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    vocabulary = {word: at for at, word in enumerate(["[UNK]", "[CLS]", *WORDS])}
+    tokeniser = Tokenizer(models.WordLevel(vocabulary, "[UNK]"))
+    tokeniser.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokeniser.post_processor = processors.TemplateProcessing("[CLS] $A", None, [("[CLS]", 1)])
+    folder.mkdir(parents=True, exist_ok=True)
+    tokeniser.save(str(folder / "tokenizer.json"))
+    vectors = torch.randn(len(vocabulary), 8, generator=torch.Generator().manual_seed(0))
+    save_file({"embeddings": vectors}, folder / "model.safetensors")
+    stages = [(".", "StaticEmbedding"), ("1_Normalize", "Normalize")]
+    (folder / "modules.json").write_text(json.dumps(_modules(stages)))
+    (folder / "config.json").write_text(json.dumps({"model_type": "model2vec", "normalize": True}))
+    return folder
+
+
+def _modules(stages):
+    return [
+        {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for at, (path, kind) in enumerate(stages)
+    ]

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import perdure as package
+from perdure.errors import PerdureError
 from perdure.estimator import ContinualClassifier
 from teaching.lessons import WIDTH, blobs
 
@@ -40,3 +41,29 @@ def test_onnx_runtime_gives_the_same_answers(head, method, features, perdure, tm
         (probabilities,) = session.run(None, {"features": rows})
         np.testing.assert_allclose(probabilities, model.predict_proba(rows), atol=1e-4)
         assert [classes[best] for best in probabilities.argmax(1)] == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize(("seconds", "takes"), [(60, np.float64), (3e7, np.float32)])
+def test_epoch_seconds_take_float64_only_where_float32_would_change_answers(
+    tmp_path, recwarn, seconds, takes
+):
+    x = np.random.default_rng(0).uniform(size=(400, 2))
+    y, x = (3 * x[:, 0]).astype(int), x * [seconds, 1] + [1.7e9, 0]
+    model = ContinualClassifier(width=WIDTH).fit(x, y)
+    model.export(tmp_path / "m.onnx")
+    assert any("float64" in str(said.message) for said in recwarn) == (takes == np.float64)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    (probabilities,) = session.run(None, {"features": x.astype(takes)})
+    assert probabilities.argmax(1).tolist() == model.predict(x).tolist()
+    assert model.score(x, y) > 0.9
+
+
+def test_only_an_onnx_file_is_replaced(tmp_path):
+    model = ContinualClassifier("ncm").fit(*blobs({"a": 5, "b": 5}))
+    model.save(path := tmp_path / "m.onnx")
+    with pytest.raises(PerdureError, match="not an ONNX file"):
+        model.export(path)
+    path.unlink()
+    model.export(path)
+    model.partial_fit(*blobs({"c": 5})).export(path)
+    assert onnxruntime.InferenceSession(path).get_outputs()[0].shape == ["rows", 3]

@@ -1,1 +1,10 @@
-"""Predicts with a bundle that perdure exported, without PyTorch."""
+"""Predicts with a bundle that perdure exported, without PyTorch.
+
+model = perdure_runtime.load("bundle")
+model.predict(["Where is my card?"])
+"""
+
+from perdure_runtime.bundle import Answer, Bundle, is_bundle, load
+from perdure_runtime.errors import InputError
+
+__all__ = ["Answer", "Bundle", "InputError", "is_bundle", "load"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import io
+import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,10 +32,18 @@ SUFFIXES = {
 }
 """Naming the decoders keeps a disguised file from rare ones, such as EPS, which runs a program."""
 
+DIM = "A 16-bit picture is nearly black, as it is if its camera has only 10 or 12 bits."
+
 _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 _TIFF_BITS, _TIFF_LARGEST_LEVEL = 258, 281
 _DIM_BITS = 12
 _LONGEST_SIDE_RATIO = 32
+
+
+def is_picture(item: object) -> bool:
+    """Whether it is a picture in memory: a file's bytes, or a Pillow image."""
+    pillow = sys.modules.get("PIL.Image")  # Whoever holds such an image has imported it.
+    return isinstance(item, bytes) or (pillow is not None and isinstance(item, pillow.Image))
 
 
 @cache

@@ -8,6 +8,8 @@ import numpy as np
 
 from perdure_runtime.graphs import Graph
 
+MAX_CHARACTERS = 1_000_000
+
 # Phones and word processors swap in curly quotes and long dashes, which are tokens of their own.
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 # A batch is padded to its longest text, and a CPU is fastest while it stays near its caches.

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from perdure.cli import demo, research, review, serve, teaching
+from perdure.cli import demo, export, research, review, serve, teaching
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError
 
@@ -22,6 +22,7 @@ app.add_typer(research.app)
 app.add_typer(teaching.app)
 app.add_typer(review.app)
 app.add_typer(serve.app)
+app.add_typer(export.app)
 
 
 def main() -> None:

@@ -213,14 +213,3 @@ def revert(path: ModelPath) -> None:
         model = Model.revert(path)
     output.show("Took back the last change. Reverting again brings it back.")
     output.show_totals(path, model)
-
-
-@app.command(rich_help_panel=TEACHING_PANEL)
-def export(
-    path: ModelPath, out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")]
-) -> None:
-    """Write one ONNX file from features to probabilities, with the class names inside."""
-    with using(path, bar=False) as model:
-        model.export(out)
-    classes = output.counted(len(model.classes), "class")
-    output.show(f"Saved {out}, from {model.description.n_features:,} features to {classes}.")

@@ -28,11 +28,13 @@ def as_onnx(
     examples: Mapping[str, Tensor],
     outputs: Sequence[str],
     free_axes: Sequence[str] = ("rows",),
+    simplify: bool = True,
 ) -> Any:
     """The `onnx.ModelProto` of `function`, whose tensors are all in `weights`.
 
     The inputs' leading axes, named by `free_axes`, may have any length. In `examples` they must be
-    longer than one, or they would be fixed.
+    longer than one, or they would be fixed. To `simplify` makes a large graph start sooner, but
+    drops a tiny added constant as if it were zero, even one that guards a division.
     """
     import_extra("onnxscript", "onnx")
     log = logging.getLogger("torch.onnx")
@@ -48,6 +50,7 @@ def as_onnx(
                 dynamic_shapes=([dict(enumerate(free_axes)) for _ in examples],),
                 opset_version=OPSET,
                 dynamo=True,
+                optimize=simplify,
                 verbose=False,
             )
     finally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -12,6 +11,7 @@ from perdure.errors import PerdureError, import_extra
 from perdure.inputs.notices import Notices
 from perdure_runtime.errors import Undecodable
 from perdure_runtime.pictures import SUFFIXES, decode
+from perdure_runtime.pictures import is_picture as is_picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -31,12 +31,6 @@ class UnreadablePicture(PerdureError):
 
     def note_in(self, notices: Notices) -> None:
         notices.add("Skipped unreadable pictures", f"{self.name} ({self.reason})")
-
-
-def is_picture(item: object) -> bool:
-    """Whether it is a picture in memory: a file's bytes, or a Pillow image."""
-    pillow = sys.modules.get("PIL.Image")  # Whoever holds such an image has imported it.
-    return isinstance(item, bytes) or (pillow is not None and isinstance(item, pillow.Image))
 
 
 def picture_name(picture: Picture) -> str:

@@ -71,7 +71,7 @@ class Classifier:
         path, knowledge = Path(path).expanduser(), self._taught
         if path.exists() and path.suffix.lower() != ".onnx":
             raise PerdureError(f"The file to replace must end in .onnx, unlike {path}.")
-        export_onnx(path, knowledge, knowledge.description)
+        export_onnx(path, knowledge)
 
     # For subclasses
 

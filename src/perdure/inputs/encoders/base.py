@@ -104,12 +104,5 @@ class TextEncoder:
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         return self.run(texts, self.prompt)
 
-    def is_too_long(self, text: str) -> bool:
-        return self.tokens(text).is_cut
-
-    @property
-    def max_tokens(self) -> int:
-        return self.tokens("a " * 9999).total
-
 
 Encoder = ImageEncoder | TextEncoder

@@ -22,6 +22,7 @@ from perdure.inputs.pictures import (
     picture_name,
     read_content,
 )
+from perdure_runtime.pictures import DIM
 from perdure_runtime.texts import tidy
 
 FEW = 32
@@ -33,10 +34,7 @@ _UNKNOWN_SCRIPT = (
     "The encoder does not know the script of some texts, so they look alike to it. A multilingual "
     "one, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, may read these"
 )
-_DIM = (
-    "Some 16-bit pictures are nearly black. If their camera has fewer bits, give that bit depth "
-    "(--bit-depth 12) for these"
-)
+_DIM = f"{DIM} If so, give that bit depth (--bit-depth 12). Such pictures"
 
 
 @dataclass
@@ -134,10 +132,10 @@ def text_features(
         if unknown > _UNKNOWN_SHARE * max(total - frame, 0):
             notices.add(_UNKNOWN_SCRIPT, f"{place} ({unknown} of {total - frame} tokens unknown)")
     with closing(FeatureCache(encoder.identity, cached)) as cache:
-        return usable, encode_texts(encoder, list(compress(texts, usable)), cache)
+        return usable, _encode_texts(encoder, list(compress(texts, usable)), cache)
 
 
-def encode_texts(encoder: TextEncoder, texts: Sequence[str], cache: FeatureCache) -> np.ndarray:
+def _encode_texts(encoder: TextEncoder, texts: Sequence[str], cache: FeatureCache) -> np.ndarray:
     """float32 [texts, width], for tidy texts."""
     keys = [text_key(text) for text in texts]
     found = {key: row for key in set(keys) if (row := cache.get(key)) is not None}
