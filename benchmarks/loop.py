@@ -3,8 +3,8 @@
     python benchmarks/loop.py --banking DIR --photographs DIR --tables DIR [--only PART ...]
 
 `--banking` holds Banking77's train.csv and test.csv. `--photographs` holds train/, with a folder
-for each class. `--tables` holds a folder for each table, with train.csv and test.csv whose class is
-in `label`. With `--validation`, 3,000 of Banking77's training rows stand in for its test rows:
+for each class. `--tables` holds NAME-train.csv and NAME-test.csv, whose class is in `label`.
+With `--validation`, 3,000 of Banking77's training rows stand in for its test rows:
 rules are chosen there.
 """
 
@@ -140,18 +140,18 @@ def wrong_labels(title: str, data: Encoded, rows: int, changed: int) -> None:
 
 
 def scaled_rows(tables: Path) -> None:
-    for folder in sorted(path.parent for path in tables.glob("*/train.csv")):
-        model = Model()
-        model.learn(folder / "train.csv", label="label")
+    for train in sorted(tables.glob("*-train.csv")):
+        model, test = Model(), train.with_name(train.name.replace("-train", "-test"))
+        model.learn(train, label="label")
         numbers = {column.name for column in model.description.inputs if column.role == "number"}
-        with (folder / "test.csv").open(newline="", encoding="utf-8") as file:
+        with test.open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
-        model.calibrate(folder / "test.csv", precision=0.8)
+        model.calibrate(test, precision=0.8)
         for row in rows:
             row.update({name: str(1_000 * float(row[name])) for name in numbers if row[name]})
         answers = list(model.answers(rows, novelty=True))
         print(
-            f"{folder.name}, numbers times 1,000: {sum(a.label is None for a in answers)} of "
+            f"{test.name}, numbers times 1,000: {sum(a.label is None for a in answers)} of "
             f"{len(rows)} unknown; least novelty {min(a.novelty or 0 for a in answers):.3f}",
             flush=True,
         )

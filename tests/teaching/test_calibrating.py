@@ -127,7 +127,8 @@ def test_too_few_rows_and_taught_rows_are_pointed_out():
     with pytest.warns(PerdureWarning, match="21 rows are too few"):
         model.calibrate(*traffic(1, 3), precision=0.8)
     with pytest.warns(PerdureWarning, match="were taught"):
-        model.calibrate(*blobs(dict.fromkeys("abcdef", 60), **NOISY))
+        report = model.calibrate(*blobs(dict.fromkeys("abcdef", 60), **NOISY), precision=0.8)
+    assert report.stored.max_novelty >= 0.5
 
 
 @pytest.mark.parametrize(

@@ -114,11 +114,16 @@ def show_calibration(report: "CalibrationReport") -> None:
         f"{report.error_after:.3f}."
     )
     if report.cut:
-        novelty = f" and a novelty of at most {stored.max_novelty:.4f}" * (stored.max_novelty < 1)
-        show(f"An answer now needs a confidence of at least {stored.min_confidence:.4f}{novelty}.")
+        needs = [f"a confidence of at least {stored.min_confidence:.4f}"] * (
+            stored.min_confidence > 0
+        )
+        needs += [f"a novelty of at most {stored.max_novelty:.4f}"] * (stored.max_novelty < 1)
+        show(f"An answer now needs {' and '.join(needs) or 'no threshold'}.")
         show(
             f"On these rows that gives a precision of {_percent(report.cut.precision)}% and a "
             f"coverage of {_percent(report.cut.coverage)}%."
+            + " Expect less wherever untaught classes turn up."
+            * (not report.untaught)
         )
     else:
         show("No threshold is stored. --precision SHARE chooses some.")

@@ -26,6 +26,7 @@ LEAST_ROWS = 10
 FEW_ROWS = 200
 SAFETY = 1.2816
 """Standard errors between the precision seen and the one promised: a one-sided 90% bound."""
+_PLAINLY_NOVEL = 0.5
 _LOG_TEMPERATURES = np.log(2) * np.arange(-6, 6.1, 0.5)
 _FAMILIAR_SHARES = np.array([0.99, *np.arange(0.975, 0.3, -0.025)])
 
@@ -68,13 +69,16 @@ def calibrate(knowledge: Knowledge, source: Source, precision: float | None) -> 
         novelty = novelty_or_none(knowledge, batch.features) if wanted else None
         novelties.append(np.zeros(len(parts[-1].right)) if novelty is None else novelty)
     claims, novelty = Claims.joined(parts), np.concatenate(novelties)
+    earlier = knowledge.history.mention(as_lesson(source))
     if precision:
+        if novelty.any() and (earlier or rows < FEW_ROWS):  # They do not show how far rows stray.
+            novelty = novelty.clip(_PLAINLY_NOVEL)
         least, most = _promised(claims, novelty, precision, rows, source.name)
         stored = replace(stored, precision=precision, min_confidence=least, max_novelty=most)
     reliability = Reliability(np.array([stored.min_confidence]))
     reliability.add(claims, novelty <= stored.max_novelty)
 
-    if earlier := knowledge.history.mention(as_lesson(source)):
+    if earlier:
         _warn(
             f"The rows of {source.name} were taught ({earlier}), so the model is surer of them "
             "than it should be of new ones. Calibrate on rows that it has not seen."

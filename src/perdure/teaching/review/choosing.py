@@ -10,8 +10,8 @@ from perdure.features import Block
 CANDIDATES_PER_PICK = 10
 MOST_CANDIDATES = 3_000
 """Clustering takes memory with the square of this."""
-UNFAMILIAR_SHARE = 0.15
-ROWS_PER_GROUP = 3
+UNFAMILIAR_SHARE = 0.2
+ROWS_PER_GROUP = 2
 _SAME_ROW = 1e-3
 """A distance that an encoder's rounding stays under."""
 
