@@ -1,6 +1,5 @@
 """`Model`: a classifier with its encoder and input columns, as a model file holds it."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -306,10 +305,6 @@ class Model(Reviewer):
         """A model that holds `knowledge`."""
         model = cls(knowledge.settings, seed=knowledge.seed, device=device, progress=progress)
         return model._hold(knowledge)
-
-    def holding(self, knowledge: Knowledge) -> Self:
-        """Another model that holds `knowledge`, and shares this one's loaded encoders."""
-        return copy.copy(self)._hold(knowledge)
 
     def knowledge_for(self, description: InputDescription) -> Knowledge:
         """What a lesson of such input builds on: the model's knowledge, or that of nothing."""

@@ -93,6 +93,20 @@ def test_a_partly_filled_sheet_is_a_lesson(perdure, tmp_path):
         perdure("revert", "m")
 
 
+@pytest.mark.parametrize("flags", [[], ["--new"]], ids=str)
+def test_rows_of_earlier_sheets_are_skipped(flags, perdure, tmp_path):
+    perdure("learn", "m", table(tmp_path / "a.csv", {"cat": 6, "dog": 6}), "--width", WIDTH)
+    pool = without_labels(table(tmp_path / "pool.csv", {"cat": 5, "eel": 5}, seed=1))
+    rounds = []
+    for number in range(3):
+        skipped = [word for earlier in range(number) for word in ("--skip", f"{earlier}.csv")]
+        sheet = perdure("suggest", "m", pool, "-n", 6, *flags, *skipped).out
+        (tmp_path / f"{number}.csv").write_text(sheet)
+        rounds.append([row["f0"] for row in parsed(sheet)])
+    assert [len(rows) for rows in rounds] == [6, 4, 0]
+    assert len({*rounds[0], *rounds[1]}) == 10
+
+
 def test_new_classes_come_in_groups_of_their_own_size():
     x, y = blobs({"a": 400, "b": 400, "x": 40, "y": 25, "z": 10}, seed=1)
     picks = taught({"a": 60, "b": 60}).suggest(x, 12, new=True)

@@ -86,13 +86,19 @@ def suggest(
     new: Annotated[
         bool, Option("--new", help="Look for classes that the model lacks, in groups.")
     ] = False,
+    skip: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="DATA", help="Rows not to pick, such as an earlier sheet. It can be repeated."
+        ),
+    ] = None,
     device: Device = "auto",
     *,
     reading: dict[str, Any],
 ) -> None:
     """Print CSV with the rows of DATA that are most worth labelling. Filled in, it is a lesson."""
     with using(path, device) as model:
-        suggestions = model.suggest(data, n, new=new, **reading)
+        suggestions = model.suggest(data, n, new=new, skip=skip or (), **reading)
     suggestions.write_csv(csv_stream())
 
 

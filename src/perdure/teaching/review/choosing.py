@@ -1,5 +1,6 @@
 """Which rows of a pool are most worth labelling, from their features and scores alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -83,10 +84,10 @@ def unfamiliar_groups(
     turns = sorted(
         (turn, group) for group, members in enumerate(clusters) for turn in range(len(members))
     )
-    shown = np.bincount([group for _, group in turns[:n]], minlength=len(clusters))
+    shown = Counter(group for _, group in turns[:n])
     return [
-        Group(len(members), rows[members[:count]].tolist())
-        for members, count in zip(clusters, shown, strict=True)
+        Group(len(members), rows[members[: shown[group]]].tolist())
+        for group, members in enumerate(clusters)
     ]
 
 

@@ -1,6 +1,9 @@
 """The methods of `Model` that close the loop: what to label, what to doubt and what to trust."""
 
+import copy
+import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +25,7 @@ from perdure.teaching.reading import cache_keys, lesson_rows
 from perdure.teaching.review.audit import ROWS_LISTED, Audit, audit
 from perdure.teaching.review.calibrating import CalibrationReport, calibrate
 from perdure.teaching.review.erasure import Erasure, remains
-from perdure.teaching.review.suggestions import Suggestions, suggest, suggest_new
+from perdure.teaching.review.suggestions import Suggestions, suggest, suggest_new, without_rows_of
 from perdure.teaching.summary import summary
 
 MOST_LISTED = 1_000_000
@@ -41,6 +44,10 @@ class Reviewer(Classifier):
     def knowledge_for(self, description: InputDescription) -> Knowledge:
         raise NotImplementedError
 
+    def holding(self, knowledge: Knowledge) -> Self:
+        """Another model that holds `knowledge`, and shares this one's loaded encoders."""
+        return copy.copy(self)._hold(knowledge)
+
     def novelty(self, data: Data, **reading: Any) -> np.ndarray:
         """How unlike everything taught each row is, from 0 to 1. An unusable row has NaN."""
         knowledge, parts = self._taught, []
@@ -50,17 +57,29 @@ class Reviewer(Classifier):
                 parts[-1][chunk.usable] = knowledge.novelty(chunk.features)
         return np.concatenate(parts)
 
-    def suggest(self, data: Data, n: int = 50, *, new: bool = False, **reading: Any) -> Suggestions:
+    def suggest(
+        self,
+        data: Data,
+        n: int = 50,
+        *,
+        new: bool = False,
+        skip: Iterable[Data] = (),
+        **reading: Any,
+    ) -> Suggestions:
         """The `n` rows of an unlabelled pool that are most worth labelling, varied and distinct.
 
         With `new` they are the typical rows of groups that may be classes which the model lacks.
-        An untaught model gives a varied sample.
+        An untaught model gives a varied sample. A model keeps no rows, so list in `skip` the data,
+        such as earlier sheets, whose rows are not to be picked again.
         """
         n = whole_number("n", n, 1, MOST_LISTED)
-        if new:
-            return suggest_new(self._taught, self.read(data, None, "ignored", **reading), n)
+        if isinstance(skip, str | os.PathLike):
+            skip = [skip]
         source = self.read(data, None, "ignored", **reading)
-        return suggest(self.knowledge_for(source.description), source, n)
+        knowledge = self._taught if new else self.knowledge_for(source.description)
+        reader = self.holding(knowledge)  # It reads by the pool's columns, if it has none yet.
+        source = without_rows_of(source, (reader.read(one, None, "ignored") for one in skip))
+        return (suggest_new if new else suggest)(knowledge, source, n)
 
     def audit(
         self, data: Data, labels: Any = None, *, n: int = ROWS_LISTED, **reading: Any
@@ -117,11 +136,13 @@ class Reviewer(Classifier):
         """
         path, saved = Path(path).expanduser(), self._saved_since_erasure
         previous = previous_version(path)
+        if saved is None or previous in saved:
+            super().save(path)
+            return
         with locked(path):
             super().save(path)
-            if saved is not None and previous not in saved:
-                previous.unlink(missing_ok=True)
-                self._saved_since_erasure = saved | {previous}
+            previous.unlink(missing_ok=True)
+        self._saved_since_erasure = saved | {previous}
 
     def info(self) -> dict[str, Any]:
         """Classes, counts, lessons, size, calibration, and what it retains, as plain values."""

@@ -1,15 +1,17 @@
 """`suggest`: the rows of a pool that are most worth labelling, as a sheet to fill in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from perdure.inputs.chunks import Source
+from perdure.inputs.chunks import Chunk, Source
 from perdure.teaching.answers import Prediction, best_guesses
 from perdure.teaching.batches import Batch, batches
 from perdure.teaching.knowledge import Knowledge
+from perdure.teaching.reading import row_keys
 from perdure.teaching.review import choosing
 from perdure.teaching.review.shortlist import Shortlist
 from perdure.teaching.sheets import as_cell, write_sheet
@@ -61,6 +63,22 @@ class Suggestions(list[Suggestion]):
             return cells
 
         write_sheet(file, [self._header[column] for column in kept], added, map(line, self))
+
+
+def without_rows_of(pool: Source, others: Iterable[Source]) -> Source:
+    """`pool`, in which a row is unusable if any of `others` has the same input."""
+    seen = {
+        key for one in others for chunk in one.chunks() for key in row_keys(one.description, chunk)
+    }
+
+    def chunks() -> Iterator[Chunk]:
+        for chunk in pool.chunks():
+            is_new = np.array([key not in seen for key in row_keys(pool.description, chunk)], bool)
+            usable = chunk.usable.copy()
+            usable[chunk.usable] = is_new
+            yield replace(chunk, usable=usable, features=chunk.features[is_new], weights=None)
+
+    return replace(pool, chunks=chunks) if seen else pool
 
 
 def sureness_of(knowledge: Knowledge, features: np.ndarray) -> np.ndarray:
