@@ -44,7 +44,7 @@ class Calibration:
 
     def scaled(self, logits: np.ndarray) -> np.ndarray:
         """The calibrated logits."""
-        return logits / self.temperature
+        return np.asarray(logits / self.temperature)
 
     def staleness(self, classes: Iterable[str], examples: float) -> str | None:
         """Why it may not fit a model that has these classes and examples, or None if it does."""

@@ -57,7 +57,7 @@ class Claims:
             made = probabilities >= _FAINTEST_LABEL
             return cls(probabilities[made], truth[made], made[made], int(truth.sum()), True)
         best = np.arange(len(truth)), probabilities.argmax(1)
-        return cls(probabilities[best], truth[best], truth.any(1), len(truth), False)
+        return cls(probabilities[best], truth[best], truth.max(1), len(truth), False)
 
     @classmethod
     def joined(cls, parts: Sequence["Claims"]) -> "Claims":

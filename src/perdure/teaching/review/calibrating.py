@@ -102,7 +102,7 @@ def _temperature(knowledge: Knowledge, source: Source) -> tuple[float, int, floa
     from scipy.interpolate import CubicSpline
     from scipy.special import logsumexp
 
-    columns, held, rows = columns_of(knowledge.class_names), set(), 0
+    columns, held, rows = columns_of(knowledge.class_names), set[str](), 0
     # A prior that favours 1 keeps rows that are all right from making every answer certain.
     losses, before = _LOG_TEMPERATURES**2, Reliability()
     for batch in batches(source, len(knowledge.labels)):

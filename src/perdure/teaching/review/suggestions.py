@@ -103,13 +103,12 @@ def suggest_new(knowledge: Knowledge, source: Source, n: int) -> Suggestions:
     pool = _Candidates(knowledge, source, size, lambda features: -knowledge.novelty(features))
     blocks, novelty = knowledge.learner.problem.blocks, -pool.keys
     groups = choosing.unfamiliar_groups(pool.features, novelty, n, blocks, pool.seen)
-    picks = [
-        (pick, {"group": number, "group_size": group.size, "novelty": float(novelty[pick])})
+    rows = [
+        row._replace(group=number, group_size=group.size, novelty=float(novelty[pick]))
         for number, group in enumerate(groups, 1)
-        for pick in group.typical
+        for pick, row in zip(group.typical, pool.suggestions(group.typical), strict=True)
     ]
-    rows = zip(pool.suggestions([pick for pick, _ in picks]), picks, strict=True)
-    return Suggestions([row._replace(**more) for row, (_, more) in rows], source)
+    return Suggestions(rows, source)
 
 
 class _Candidates:
