@@ -233,6 +233,12 @@ def test_json_keys_may_come_in_any_order(tmp_path):
     assert (got.features.tolist(), got.labels) == ([[1, 2], [3, 4]], ["7", "7"])
 
 
+def test_keys_in_another_case_are_one_column_unless_a_record_has_both(tmp_path):
+    records = [{"Size": 1, "t": 2, "T": 3, "label": "x"}, {"size": 4, "T": 5, "LABEL": "y"}]
+    for data in (records, write(tmp_path / "t.json", json.dumps(records))):
+        np.testing.assert_array_equal(read(data).features, [[1, 2, 3], [4, np.nan, 5]])
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_table_that_pandas_writes_is_read_back(tmp_path, seed):
     choose, draw = random.Random(seed).choice, np.random.default_rng(seed)

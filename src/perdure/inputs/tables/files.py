@@ -12,10 +12,13 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+
+from perdure_runtime.cells import column_key
 
 Row = tuple[int, list[str]]
 Rows = Generator[Row, None, None]
@@ -55,6 +58,26 @@ class TableFile:
 
     def rows(self) -> Rows:
         raise NotImplementedError
+
+
+def key_spellings(records: Iterable[Mapping[Any, Any]]) -> list[list[Any]]:
+    """Each column's keys. `City` and `city` are one column, unless a record has them both."""
+    shapes = list(dict.fromkeys(tuple(record) for record in records))
+    alike: dict[str, list[Any]] = {}
+    for key in dict.fromkeys(chain.from_iterable(shapes)):
+        alike.setdefault(column_key(str(key)), []).append(key)
+    columns: list[list[Any]] = []
+    for keys in alike.values():
+        are_one = len(keys) == 1 or all(len(set(keys).intersection(one)) < 2 for one in shapes)
+        columns += [keys] if are_one else [[key] for key in keys]
+    return columns
+
+
+def record_values(record: Mapping[Any, Any], columns: Sequence[Sequence[Any]]) -> list[Any]:
+    return [
+        record.get(keys[0] if len(keys) == 1 else next((k for k in keys if k in record), None))
+        for keys in columns
+    ]
 
 
 def pandas_index(metadata: bytes) -> frozenset[str]:

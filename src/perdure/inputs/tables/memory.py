@@ -11,7 +11,14 @@ import numpy as np
 from perdure.errors import PerdureError
 from perdure.inputs.labels import without_half_characters
 from perdure.inputs.pictures import Picture, is_picture, picture_name
-from perdure.inputs.tables.files import NAMES_ROW, Rows, TableFile, pandas_index
+from perdure.inputs.tables.files import (
+    NAMES_ROW,
+    Rows,
+    TableFile,
+    key_spellings,
+    pandas_index,
+    record_values,
+)
 from perdure_runtime.cells import cell_text
 
 _FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "cudf")
@@ -46,11 +53,11 @@ class Records(TableFile):
         self._records, self.length = [record or {} for record in records], len(records)
 
     def rows(self) -> Rows:
-        keys = dict.fromkeys(key for record in self._records for key in record)
-        yield NAMES_ROW, [_cell(key) for key in keys]
+        columns = key_spellings(self._records)
+        yield NAMES_ROW, [_cell(keys[0]) for keys in columns]
         for number, record in enumerate(self._records):
             self.done = number / len(self._records)
-            yield number, [_cell(record.get(key)) for key in keys]
+            yield number, [_cell(value) for value in record_values(record, columns)]
 
 
 def as_frame(data: object) -> Any | None:

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from perdure.errors import PerdureError, PerdureWarning, unknown
@@ -25,7 +25,15 @@ from perdure.inputs.limits import (
     MAX_LINE_CHARACTERS,
     check_cell,
 )
-from perdure.inputs.tables.files import NAMES_ROW, UNPACKERS, Rows, Stored, TableFile
+from perdure.inputs.tables.files import (
+    NAMES_ROW,
+    UNPACKERS,
+    Rows,
+    Stored,
+    TableFile,
+    key_spellings,
+    record_values,
+)
 from perdure_runtime.cells import cell_text
 
 _JSON_RECORDS_FOR_HEADER = 1_000
@@ -177,9 +185,9 @@ class JsonFile(_TextFile):
 
     def rows(self) -> Rows:
         first = islice(self._records(), _JSON_RECORDS_FOR_HEADER)
-        keys = dict.fromkeys(key for _, record in first for key in record)
-        yield NAMES_ROW, list(map(without_half_characters, keys))
-        said = False
+        columns = key_spellings(record for _, record in first)
+        yield NAMES_ROW, [without_half_characters(spellings[0]) for spellings in columns]
+        keys, said = set(chain.from_iterable(columns)), False
         for number, record in self._records():
             if not said and (late := [key for key in record if key not in keys]):
                 said = True
@@ -189,7 +197,8 @@ class JsonFile(_TextFile):
                     PerdureWarning,
                     stacklevel=2,
                 )
-            yield number, [without_half_characters(cell_text(record.get(key))) for key in keys]
+            cells = map(cell_text, record_values(record, columns))
+            yield number, list(map(without_half_characters, cells))
 
 
 def _parsed(line: str) -> object:
