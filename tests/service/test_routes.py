@@ -1,7 +1,6 @@
 """The service gives what `Model` gives, for each kind of input, and refuses bad input plainly."""
 
 import base64
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -177,14 +176,14 @@ def test_huge_numbers_never_spoil_the_model(numbers):
     assert np.isfinite(Model.load(numbers).predict_proba(PROBES)).all()
 
 
-def test_a_damaged_file_stops_lessons_but_not_answers(numbers):
+def test_a_damaged_file_stops_lessons_but_not_answers(numbers, recwarn):
     content = numbers.read_bytes()
-    with pytest.warns(match="damaged"), running(numbers) as client:  # noqa: PT031
-        numbers.unlink()
-        numbers.write_bytes(content[:-9])
+    with running(numbers) as client:
+        (cut := numbers.with_name("cut")).write_bytes(content[:-9])
+        cut.replace(numbers)
         assert "damaged" in learn(client, 1, status=503)["detail"]
         post(client, "/predict", inputs=PROBES.tolist())
-        threading.Event().wait(0.6)
+        eventually(lambda: any("damaged" in str(one.message) for one in recwarn))
 
 
 def test_read_only_refuses_every_change(numbers):
@@ -274,6 +273,19 @@ def test_a_records_picture_is_never_a_name(path, tmp_path, picture_encoder):
         assert_answers_as(model, found, records[:1])
         for column in ("photo", "Photo"):
             post(client, "/predict", status=422, inputs=[{column: str(pictures[0]), "size": 0}])
+
+
+def test_a_bundle_answers_as_its_model_and_cannot_be_taught(numbers, tmp_path):
+    model = Model.load(numbers)
+    model.export(tmp_path / "bundle", bundle=True)
+    with running(tmp_path / "bundle") as client:
+        assert_answers_as(model, post(client, "/predict", inputs=PROBES.tolist()), PROBES)
+        post(client, "/predict", status=422, inputs=[[1.0]])
+        learn(client, 1, status=403)
+        assert list(client.get("/info").json()["classes"]) == model.classes
+        assert client.get("/overview").json()["read_only"]
+    with pytest.raises(PerdureError, match="not a bundle"):
+        create_app(numbers.parent)
 
 
 def test_the_description_has_every_route(numbers):

@@ -1,6 +1,7 @@
 """A model file that is being served: its present state, and the one thread that changes it."""
 
 import asyncio
+import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +46,8 @@ class LiveModel:
     """
 
     def __init__(self, path: Path, new: Model, device: str, read_only: bool) -> None:
+        if not read_only and path.exists() and not os.access(path, os.W_OK):
+            raise PerdureError(f"{path} cannot be written to, so serve it read-only (--read-only).")
         self.path, self.model, self.read_only, self._device = path, new, read_only, device
         self._journal: journal.Journal | None = None
         self._seen: tuple[object, ...] = (None, None)
@@ -122,8 +125,14 @@ class LiveModel:
 
     def close(self) -> None:
         self._writer.shutdown()
-        if not self.read_only and journal.read(self.path):
-            self._fold()
+        try:
+            if not self.read_only and journal.read(self.path):
+                self._fold()
+        except (PerdureError, OSError) as error:
+            message = (
+                f"The journal stays beside the model, since it could not be folded in. {error}"
+            )
+            warnings.warn(message, PerdureWarning, stacklevel=1)
 
     def _commit(self, making: Making, receipt: str | None, may_repeat: bool) -> Outcome:
         with locked(self.path), noticing() as notices:
@@ -191,7 +200,9 @@ class LiveModel:
             return
         if self.path.exists():
             try:
-                knowledge, position = model_file.load_with_journal(self.path, self._device)
+                knowledge, position = model_file.load_with_journal(
+                    self.path, self._device, to_predict=self.read_only
+                )
             except PerdureError as error:
                 raise Refusal(503, str(error)) from error
             model = self.model.holding(knowledge)

@@ -25,7 +25,6 @@ export function labelScreen() {
     h("div", h("section.card.work", asking, done, h("div.keys", back, skip, accept)), h("div.under", last, names.node)),
     h("aside", figures, upNext),
   );
-  done.hidden = true;
   const run = oneAtATime(node);
 
   async function load(first) {
