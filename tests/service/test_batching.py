@@ -54,9 +54,9 @@ def test_an_error_or_a_notice_reaches_only_the_request_that_caused_it():
     assert long.notices == ["Cut item 0."]
 
 
-def test_records_with_other_columns_are_kept_apart():
-    _, calls = while_busy([[{"a": 1}], [{"a": 2, "b": 3}], [{"a": 4}]])
-    assert calls == [[{"a": 1}, {"a": 4}], [{"a": 2, "b": 3}]]
+def test_records_with_other_columns_or_a_decimal_comma_are_kept_apart():
+    _, calls = while_busy([[{"a": 1}], [{"a": 2, "b": 3}], [{"a": "2,5"}], [{"a": 4}]])
+    assert calls == [[{"a": 1}, {"a": 4}], [{"a": 2, "b": 3}], [{"a": "2,5"}]]
 
 
 def test_the_queue_has_a_limit():

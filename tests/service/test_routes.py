@@ -1,6 +1,7 @@
 """The service gives what `Model` gives, for each kind of input, and refuses bad input plainly."""
 
 import base64
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -156,6 +157,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(numbers):
         ("/learn", {"inputs": [row], "labels": [None]}, "labels[0]"),
         ("/classes/drop", {"label": "aa"}, "no class 'aa'"),
         ("/classes/drop", b'{"label": "\\ud800"}', ""),
+        ("/pool/label", {"items": [""], "labels": [None]}, "labels.0"),
         ("/classes/rename", {"old": "a"}, "new: Field required"),
     ]
     with running(numbers) as client:
@@ -174,6 +176,32 @@ def test_huge_numbers_never_spoil_the_model(numbers):
             assert client.post("/learn", json=body).status_code in (200, 422)
             assert client.post("/predict", json={"inputs": body["inputs"]}).status_code < 500
     assert np.isfinite(Model.load(numbers).predict_proba(PROBES)).all()
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_odd_but_well_formed_requests_give_no_server_error(path, multi_label):
+    chance = random.Random(0)
+    values = [None, True, "", " ", "x", "1,5", "nan", "\0", "a|b", "é", 0, -1.5, 10**400, 1e308]
+
+    def some_input():
+        cells = [chance.choice([*values, 1, 2, 3, 4]) for _ in range(2)]
+        return chance.choice([*[dict(zip("nc", cells, strict=True))] * 6, {}, [], [None, 1]])
+
+    def some_label():
+        return chance.choice([*values[1:], *"aabbcc", [], ["a", "b"], [0, 1]])
+
+    with running(path, new=Model(width=32), multi_label=multi_label) as client:
+        post(client, "/learn", inputs=[{"n": 1, "c": "p"}, {"n": 2, "c": "q"}], labels=["a", "b"])
+        statuses = set()
+        for _ in range(150):
+            inputs = [some_input() for _ in range(chance.randint(1, 2))]
+            route, body = chance.choice(["/predict", "/learn", "/undo"]), {"inputs": inputs}
+            if route != "/predict":
+                body |= {"labels": [some_label() for _ in inputs], "force": chance.random() < 0.5}
+            statuses.add(client.post(route, json=body).status_code)
+            assert statuses <= {200, 409, 422}, (route, body)
+        assert statuses >= {200, 422}
+        assert client.get("/info").json() == Model.load(path).info()
 
 
 def test_a_damaged_file_stops_lessons_but_not_answers(numbers, recwarn):

@@ -1,6 +1,7 @@
 """Predictions that arrive while others are being made go through the encoder together."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ from perdure.service.notices import noticing
 from perdure.service.schemas import Answer, Input, Predictions
 
 INPUTS_PER_BATCH = 64
+_COMMA = re.compile(r",\d")
 
 Predict = Callable[[list[Input], int], list[Answer | None]]
 """An answer for each input, with so many classes in its ranking."""
@@ -25,7 +27,13 @@ class _Request:
 
     @property
     def shape(self) -> Hashable:
-        """A column that one request lacks must not pass as empty because another has it."""
+        """Requests of one shape are read together as each would be alone.
+
+        Among records, one's column or decimal comma would change how another's are read.
+        """
+        records = (one for one in self.inputs if isinstance(one, dict))
+        if any(_COMMA.search(str(cell)) for record in records for cell in record.values()):
+            return id(self)
         keys = (frozenset(one) if isinstance(one, dict) else type(one) for one in self.inputs)
         return self.top, frozenset(keys)
 

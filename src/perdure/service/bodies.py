@@ -14,7 +14,10 @@ from perdure.service.schemas import Input, Lesson, Overview, Question
 
 WithInputs = TypeVar("WithInputs", Question, Lesson)
 _UPLOAD = "multipart/form-data"
-_LISTS = ("inputs", "labels")
+_LISTS = {
+    "inputs": "It must be a text, a record of plain values, or a list of numbers",
+    "labels": "It must be a text or a number, or a list of them",
+}
 
 
 def described(schema: type[WithInputs]) -> dict[str, Any]:
@@ -52,12 +55,8 @@ def causes(errors: Iterable[Mapping[str, Any]]) -> str:
     for error in errors:
         place = [part for part in error["loc"] if part not in ("body", "query", "header")]
         message = error["msg"]
-        if place[1:] and place[0] in _LISTS:  # There is an error for each type that it may have.
-            place = [f"{place[0]}[{place[1]}]"]
-            message = {
-                "inputs": "It must be a text, a record of plain values, or a list of numbers",
-                "labels": "It must be a text or a number, or a list of them",
-            }[error["loc"][0]]
+        if place[2:] and place[0] in _LISTS:  # There is an error for each type that it may have.
+            place, message = [f"{place[0]}[{place[1]}]"], _LISTS[place[0]]
         said.setdefault(".".join(map(str, place)) or "The body", message)
     return " ".join(f"{place}: {message}." for place, message in list(said.items())[:5])
 
