@@ -13,15 +13,15 @@ LARGE_CLASS = 500
 PROBED_CLASSES = 256
 
 
-def boosts(counts: np.ndarray) -> np.ndarray:
+def boosts(counts: np.ndarray, power: float) -> np.ndarray:
     """The ridge shrinks a small class's scores most. Large ones keep their natural odds."""
-    boosts: np.ndarray = (1 + LARGE_CLASS / counts) ** 0.6
+    boosts: np.ndarray = (1 + LARGE_CLASS / counts) ** power
     return boosts * float(counts.sum() / (boosts @ counts))
 
 
-def logit_scales(fit: Fit, taught: np.ndarray) -> np.ndarray:
+def logit_scales(fit: Fit, taught: np.ndarray, power: float) -> np.ndarray:
     """The factor by which the score of each `taught` class becomes its logit."""
-    boost = boosts(fit.counts[taught])
+    boost = boosts(fit.counts[taught], power)
     classes, (signal, noise) = len(boost), signal_and_noise(fit)
     # Leaving one example out understates what a class of very few has learnt.
     signal = max(signal, 0.0) + 0.4 * classes / fit.examples

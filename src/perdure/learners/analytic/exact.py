@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -11,12 +11,14 @@ import numpy as np
 
 from perdure.learners.analytic import calibration, ridge
 from perdure.learners.analytic.novelty import MAX_WHITENED, Novelty
-from perdure.learners.analytic.random_layer import Layer, RandomLayer, default_width
+from perdure.learners.analytic.random_layer import Layer, LevelledLayer, RandomLayer, default_width
 from perdure.learners.analytic.readout import NEVER, Readout, Scorer
 from perdure.learners.analytic.scatter import Scatter
 from perdure.learners.analytic.sums import Features, SummingLearner, pooled
+from perdure.learners.analytic.table_layer import TableLayer
 from perdure.learners.arrays import Array
 from perdure.learners.base import Examples, Problem, State
+from perdure.learners.scaling import Scaling
 
 if TYPE_CHECKING:
     from perdure.learners.analytic.settings import Exact
@@ -40,7 +42,11 @@ class ExactLearner(SummingLearner):
     def layer(self) -> Layer:
         """It is first needed once the scaling is settled, and forks share it."""
         width = self.settings.width or default_width(self.problem.n_features)
-        return RandomLayer(self.scaling, width, self.problem.seeds[0])
+        kind: Callable[[Scaling, int, int], Layer] = RandomLayer
+        if self.settings.feature_map == "table":
+            is_wide_row = not self.scaling.by_column and self.scaling.numbers.all()
+            kind = LevelledLayer if is_wide_row else TableLayer
+        return kind(self.scaling, width, self.problem.seeds[0])
 
     @property
     def features(self) -> Features:
@@ -51,7 +57,8 @@ class ExactLearner(SummingLearner):
         return self.layer.size
 
     def _terms(self) -> dict[str, Any]:
-        own = {"width": self.settings.width, "seed": self.problem.seeds[0]}
+        own = {"feature map": self.settings.feature_map, "width": self.settings.width}
+        own["seed"] = self.problem.seeds[0]
         return super()._terms() | own
 
     def retained(self) -> list[str]:
@@ -119,7 +126,7 @@ class ExactLearner(SummingLearner):
         if self.problem.multi_label:
             scale, shift = calibration.log_odds(fit)
         else:
-            scale[taught] = calibration.logit_scales(fit, taught)
+            scale[taught] = calibration.logit_scales(fit, taught, self.layer.boost)
         return Readout(fit.weight, np.where(taught, fit.bias, NEVER), scale, shift)
 
     def left_out(self, examples: Examples) -> np.ndarray:
@@ -160,7 +167,7 @@ class ExactLearner(SummingLearner):
         if not is_format_1:
             return {"scorer": readout, "novelty": Novelty.loaded(state, len(self.layer.measured))}
         # It holds the scaled weights. The unscaled biases add up to 1, which gives the scale away.
-        boosts = calibration.boosts(self.counts)
+        boosts = calibration.boosts(self.counts, self.layer.boost)
         scale = boosts * (readout.bias / boosts).sum()
         if not (scale > 0).all():
             return {"scorer": readout}

@@ -9,8 +9,8 @@ import numpy as np
 
 from perdure.learners.analytic.ridge import Fit, Fitting, Rounding, fitted_ridge, usual_ridge
 from perdure.learners.analytic.scatter import Scatter
-from perdure.learners.arrays import Array, like, namespace
-from perdure.learners.scaling import Scaling
+from perdure.learners.arrays import Array, asinh, like, namespace
+from perdure.learners.scaling import Scaling, row_moments
 
 BIAS_DEVIATION = 2.0
 MAX_CARRIED = 2048
@@ -52,8 +52,10 @@ class Layer(Protocol):
         size: the length of φ.
         probe: the columns of φ in which novelty is measured.
         measured: which of those columns are numbers on scales of their own.
+        boost: the power by which small classes' scores are raised.
     """
 
+    boost: float
     size: int
     probe: slice
     measured: np.ndarray
@@ -70,6 +72,8 @@ class RandomLayer:
     b = 0 is best. Scaled columns fill their space, so there the units' kinks are spread out.
     """
 
+    boost = 0.6
+
     def __init__(self, scaling: Scaling, width: int, seed: int) -> None:
         inputs, self.by_column = len(scaling.centre), scaling.by_column
         self.units = ReluUnits(inputs, width, seed, self.by_column)
@@ -85,12 +89,30 @@ class RandomLayer:
 
     def fitted(self, scatter: Scatter, fitting: Fitting, rounded: Rounding) -> Fit:
         # Tables differ in how noisy their labels are far more than encoder features do.
-        ridge = (
-            fitted_ridge(scatter, fitting, rounded)
-            if self.by_column
-            else usual_ridge(scatter, self.size)
-        )
+        ridge = fitted_ridge(scatter, fitting, rounded) if self.by_column else usual_ridge(scatter)
         return fitting(np.full(self.size, rounded(ridge)))
+
+
+class LevelledLayer(RandomLayer):
+    """For wide rows of numbers under LWN, which also carries the level and length that LWN drops.
+
+    Both hardly vary among embeddings. They are logarithms, so they need no scale from the data.
+    """
+
+    def __init__(self, scaling: Scaling, width: int, seed: int) -> None:
+        super().__init__(scaling, width, seed)
+        self.gain, self.size = 0.3 * math.sqrt(self.size), self.size + 2
+        self.probe = slice(self.probe.start, self.size)
+        self.measured = np.append(self.measured, [False, False])
+
+    def __call__(self, scaling: Scaling, x: Array) -> Array:
+        xp, (_, mean, deviation) = namespace(x), row_moments(x)
+        length = xp.sqrt(mean * mean + deviation * deviation)
+        level = asinh(mean / (deviation + 0.01 * length))
+        length = xp.where(length > 1e-9, xp.log(length), 0 * length)
+        return xp.concatenate(
+            [super().__call__(scaling, x), self.gain * level, self.gain * length], axis=1
+        )
 
 
 class ReluUnits:

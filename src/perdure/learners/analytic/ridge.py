@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -168,17 +169,20 @@ def _solved(
     return Solution(penalty, inverse, weight)
 
 
-def on_grid(ridge: float) -> float:
-    """The nearest power of two. While the ridge stays on one step, a lesson is an update."""
-    return float(np.exp2(np.round(np.log2(ridge))))
+def on_grid(values: Any) -> Any:
+    """The nearest powers of two. While the ridge stays on one step, a lesson is an update.
+
+    The steps lie a little off the round numbers, on which rounding errors would pick a side.
+    """
+    return np.exp2(np.round(np.log2(values) + 1e-3))
 
 
-def usual_ridge(scatter: Scatter, size: int) -> float:
+def usual_ridge(scatter: Scatter, columns: slice = slice(None)) -> float:
     """4 / √examples times the mean eigenvalue of S, which suits encoder features."""
-    trace, mean = scatter.diagonal[:size].sum(), scatter.mean[:size]
+    trace, mean = scatter.diagonal[columns].sum(), scatter.mean[columns]
     # Identical examples leave only rounding in the trace.
     least = max(1e-6 * (trace + scatter.total * (mean @ mean)), 1e-8)
-    return float(4 / np.sqrt(scatter.total) * max(trace, least) / size)
+    return float(4 / np.sqrt(scatter.total) * max(trace, least) / len(mean))
 
 
 def evidence_step(fit: Fit) -> float:
@@ -194,5 +198,5 @@ def fitted_ridge(scatter: Scatter, fitting: Fitting, rounded: Rounding) -> float
     """
     size = len(scatter.mean)
     half = (size + 1) // 2
-    pilot = fitting(np.full(half, rounded(usual_ridge(scatter, half) * half / size)))
-    return usual_ridge(scatter, size) * min(max(evidence_step(pilot) ** 2, 1 / 30), 30)
+    pilot = fitting(np.full(half, rounded(usual_ridge(scatter, slice(half)) * half / size)))
+    return usual_ridge(scatter) * min(max(evidence_step(pilot) ** 2, 1 / 30), 30)

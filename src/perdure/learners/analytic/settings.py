@@ -11,9 +11,11 @@ from perdure.learners.analytic.fecam import FeCAMLearner
 from perdure.learners.analytic.lda import LDALearner
 from perdure.learners.analytic.ncm import NearestMeanLearner
 from perdure.learners.analytic.random_layer import default_width
+from perdure.learners.analytic.table_layer import TABLE_WIDTH
 from perdure.learners.base import Learner, LearnerSettings, Problem, whole_number
-from perdure.learners.scaling import SCALINGS
+from perdure.learners.scaling import NARROW, SCALINGS
 
+FEATURE_MAPS = ("relu", "table")
 MAX_WIDTH = 16_384
 MAX_RANDOM_WEIGHTS = 1 << 28
 
@@ -106,16 +108,21 @@ class Exact(_ClosedForm):
         width: the number of random units. By default it follows the input's width.
         stepped_ridge: whether the ridge is rounded to a power of two, so that a small lesson is a
             low-rank update. It is for every model, and not for experiments.
+        feature_map: `relu`, or `table` for one that suits columns of any kind and scale. A new
+            model has `table` unless it reads one embedding, and an experiment has `relu`.
     """
 
     for_learning: ClassVar[frozenset[str]] = scatter.TENSORS | {"class_sums"}
     width: int | None = None
     stepped_ridge: bool = False
+    feature_map: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.width is not None:
             object.__setattr__(self, "width", whole_number("width", self.width, 1, MAX_WIDTH))
+        if self.feature_map not in (None, *FEATURE_MAPS):
+            raise unknown("feature map", self.feature_map, FEATURE_MAPS)
 
     def learner(self, problem: Problem) -> Learner:
         if (self.width or 0) > (most := MAX_RANDOM_WEIGHTS // problem.n_features):
@@ -125,13 +132,20 @@ class Exact(_ClosedForm):
         return ExactLearner(self, problem)
 
     def for_new_model(self, problem: Problem) -> Self:
-        width = self.width or default_width(problem.n_features)
-        return replace(self._scaled_for(problem), width=width, stepped_ridge=True)
+        feature_map = self.feature_map or ("relu" if _is_encoded(problem) else "table")
+        width, kinds = default_width(problem.n_features), [block.kind for block in problem.blocks]
+        may_be_embedding = problem.n_features >= NARROW and "category" not in kinds
+        if feature_map == "table" and not (may_be_embedding or "embedding" in kinds):
+            width = TABLE_WIDTH
+        settings = self._scaled_for(problem)
+        return replace(
+            settings, width=self.width or width, stepped_ridge=True, feature_map=feature_map
+        )
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         """Format 1 predicts from its stored weights, and takes the steps with its next lesson."""
-        return super().from_stored({"stepped_ridge": True, **stored})
+        return super().from_stored({"stepped_ridge": True, "feature_map": "relu", **stored})
 
 
 def _is_encoded(problem: Problem) -> bool:
