@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from perdure.model import Model
 from perdure.service import Access
 from perdure.service.chooser import Chooser
-from service.serving import blobs, picture_folder, running, text_model
+from service.serving import blobs, picture_folder, post, running, text_model
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 MARKUP = '<img src=x onerror="document.title=1"><b>'
@@ -228,6 +228,11 @@ def test_a_table_has_a_form(page, path, tmp_path):
     (pool := tmp_path / "fruit.csv").write_text("size,skin\n1,soft\n2,soft\n8,hard\n9,hard\n")
     with running(path, pool=pool) as client:
         page.goto(str(client.base_url))
+        elsewhere = shown(page)  # Someone else skips it, and takes that back.
+        post(client, "/pool/label", items=[elsewhere], labels=None)
+        expect(page.locator(".stage")).not_to_have_attribute("data-item", elsewhere)
+        post(client, "/pool/take-back")
+        expect(page.locator(".next li")).to_have_count(3)
         for _ in range(4):
             shown(page)
             press(page, "Enter", "plum" if "soft" in page.inner_text(".stage") else "melon")

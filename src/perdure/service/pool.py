@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from perdure_runtime.cells import column_key
 
 from perdure.errors import PerdureError
 from perdure.inputs.chunks import Chunk, Source
-from perdure.inputs.description import column_key
 from perdure.inputs.pictures import Picture, open_picture, picture_name
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
 from perdure.teaching.batches import with_whole_paths

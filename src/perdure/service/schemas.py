@@ -92,7 +92,7 @@ class Item(Answer):
 
     id: str
     text: str | None = None
-    picture: str | None = Field(None, description="Its name.")
+    picture: str | None = Field(default=None, description="Its name.")
     pixels: list[float] | None = None
     cells: list[tuple[str, str]] = []
 
@@ -129,7 +129,7 @@ class Count(BaseModel):
 
 class LastStep(BaseModel):
     items: int
-    labels: list[str] | None
+    labels: tuple[str, ...] | None
 
 
 class PoolState(BaseModel):
@@ -161,7 +161,7 @@ class Overview(BaseModel):
     classes: list[Count] = []
     dropped: list[str] = []
     examples: int | float | None = None
-    recent: list[bool] = Field([], description="Whether each of the latest guesses was right.")
+    recent: list[bool] = Field(default=[], description="Whether each of the latest guesses was right.")
     pool: PoolState | None = None
     held_out: HeldOutState | None = None
 

@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,11 +48,12 @@ class Journal:
                 file.truncate(self.size)
                 file.write(lines)
             flush(path)
-            if not self.size and os.name == "posix":
-                flush(path.parent, os.O_RDONLY)
         except OSError:  # The caller is told of a failure, so no reader may count the line.
             os.truncate(path, self.size)
             raise
+        if not self.size:
+            with suppress(OSError):  # Windows and some network drives cannot flush a folder.
+                flush(path.parent, os.O_RDONLY)
         return Journal(self.model, self.base, self.size + len(lines))
 
 

@@ -53,5 +53,10 @@ async function poll() {
 
 addEventListener("unhandledrejection", (event) => toast(event.reason.message, "error"));
 addEventListener("hashchange", () => server.state && show());
+addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
+  // After a click on the background, the next key goes to the field again.
+  if (target !== document.body || ctrlKey || metaKey || (key.length > 1 && key !== "Enter")) return;
+  document.querySelector(".work input")?.focus();
+});
 server.addEventListener("change", show);
 poll();

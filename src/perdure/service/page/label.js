@@ -5,8 +5,12 @@ import { bar, button, counted, empty, fill, h, number, percent, recentGuesses } 
 import { nameSwitch, picker } from "./picker.js";
 import { guessOf, isUnfamiliar, itemView } from "./pool.js";
 
+/** What makes the shown items stale, if someone else changes it. */
+const outline = ({ classes, pool }) => JSON.stringify([classes.map((one) => one.name), pool]);
+
 export function labelScreen() {
   let items = [];
+  let loadedAt = null;
   const choice = picker("Type to find or create a class", (labels) => give(labels));
   const names = nameSwitch();
   const stage = h("div.stage", { "aria-live": "polite" });
@@ -30,6 +34,7 @@ export function labelScreen() {
   async function load(first) {
     const before = new Map(items.map((item) => [item.id, guessOf(item).join()]));
     [{ items }] = await Promise.all([call(first ? `pool/next?first=${first}` : "pool/next"), refresh()]);
+    loadedAt = outline(server.state);
     const [item, ...later] = items;
     asking.hidden = skip.disabled = accept.disabled = !item;
     done.hidden = !!item;
@@ -75,6 +80,7 @@ export function labelScreen() {
   });
 
   function update({ pool, recent }) {
+    if (loadedAt && loadedAt !== outline(server.state) && !choice.input.value) run(load);
     back.disabled = !pool.last;
     const what = pool.last && counted(pool.last.items, "item");
     fill(last, pool.last && (pool.last.labels ? [`Last: ${what} labelled `, h("b", pool.last.labels.join(" | "))] : `Last: ${what} skipped`));
