@@ -99,3 +99,16 @@ def test_the_command_serves_beside_learn_and_folds_when_it_is_stopped(numbers, t
         assert b"Traceback" not in process.stderr.read()
     assert not journal.path_for(numbers).exists()
     assert outcome["examples"] == Model.load(numbers).info()["examples"] == 37
+
+
+def test_the_demo_serves_the_digits_as_pictures(tmp_path):
+    command = [sys.executable, "-m", "perdure", "demo", "--serve", "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        try:
+            with client_of(int(process.stdout.readline().rpartition(b":")[2])) as client:
+                item = eventually(lambda: client.get("/pool/next").json().get("items"))[0]
+                post(client, "/pool/label", items=[item["id"]], labels=["7"])
+        finally:
+            process.terminate()
+    assert len(item["pixels"]) == 64
+    assert Model.load(tmp_path / "perdure-demo" / "digits.perdure").classes == ["7"]

@@ -67,15 +67,16 @@ def _serve_digits(out: Path, port: int) -> None:
 def _show_both_uses(out: Path) -> None:
     from perdure.bench import sweep
     from perdure.bench.experiment import Experiment
-    from perdure.bench.results import ResultFolder
+    from perdure.bench.results import Section
 
     print(
         "1. Research: three heads learn 20 tasks in turn, each with its own order of the pixels.\n"
     )
-    with progress_bar() as bar:
-        sweep.run(Experiment("permuted", data="digits"), out, jobs=1, progress=bar)
-    sections = [one for one in ResultFolder(out).sections() if one.name == sweep.RUN_SECTION]
-    finish(out, sections, f"Saved the plot {out / 'task1.png'}.")
+    experiment = Experiment("permuted", data="digits")
+    with sweep.opened(out) as folder, progress_bar() as bar:
+        group = sweep.run_into(folder, experiment, sweep.Resources(jobs=1), bar)
+        sweep.publish(folder, group)
+    finish(out, [Section("run", group.title, [group])], f"Saved the plot {out / 'task1.png'}.")
     print("2. Practice: one classifier is taught the digits two at a time, without the old data.")
     print("Test accuracy in percent, with no task id:\n")
     pairs = [f"{first} and {second}" for first, second in LESSONS]

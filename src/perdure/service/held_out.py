@@ -69,4 +69,6 @@ class HeldOut:
 
     def state(self) -> HeldOutState:
         points = self._latest if self._live.read_only else self._stored()
-        return HeldOutState(name=self._source.name, accuracy=list(points), error=self._error or None)
+        return HeldOutState(
+            name=self._source.name, accuracy=list(points), error=self._error or None
+        )

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from perdure_runtime.cells import column_key
 
 from perdure.errors import PerdureError
 from perdure.inputs.chunks import Chunk, Source
@@ -20,6 +19,7 @@ from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
 from perdure.teaching.batches import with_whole_paths
 from perdure.teaching.reading import row_keys
 from perdure.teaching.sheets import as_cell, write_sheet
+from perdure_runtime.cells import column_key
 
 PICTURE_SIDE = 480
 SHOWN_CHARACTERS = 5_000

@@ -161,7 +161,9 @@ class Overview(BaseModel):
     classes: list[Count] = []
     dropped: list[str] = []
     examples: int | float | None = None
-    recent: list[bool] = Field(default=[], description="Whether each of the latest guesses was right.")
+    recent: list[bool] = Field(
+        default=[], description="Whether each of the latest guesses was right."
+    )
     pool: PoolState | None = None
     held_out: HeldOutState | None = None
 
