@@ -26,6 +26,7 @@ import numpy as np
 import torch
 from contenders import BATCH
 from measuring import Peaks, peak_megabytes, seconds, step_operations
+from their_forms import THEIR_FORMS
 
 import perdure
 from perdure.bench.scenario import Scenario
@@ -49,7 +50,7 @@ class Case:
     """A method as perdure names it, and Avalanche's strategy with the same settings."""
 
     stream: str
-    method: str
+    method: str | perdure.Method
     strategy: str
     settings: dict[str, Any] = field(default_factory=dict)
     optimizer: str = "sgd"
@@ -221,6 +222,12 @@ def main() -> None:
                 found["ten seeds"] = run_perdure(case, data, range(SEEDS))
                 rounds.append(found | ({"plain": plain(request)} if case.method == "naive" else {}))
             report(name, rounds, peaks)
+            if name in THEIR_FORMS:
+                theirs = replace(case, method=THEIR_FORMS[name])
+                each = [run_perdure(theirs, data, [seed])["acc"] for seed in range(options.rounds)]
+                print(
+                    f"  perdure, changed to Avalanche's form: ACC {np.mean(each):.1f}", flush=True
+                )
             most |= {who: figures["megabytes"] for who, figures in rounds[-1].items()}
     del most["one seed"]
     print("\nPeak memory:", ", ".join(f"{who} {size:.0f} MB" for who, size in most.items()))

@@ -78,11 +78,12 @@ def avalanche(
         train=[dataset(*task, task_labels=0) for task in train],
         test=[dataset(*task, task_labels=0) for task in tests],
     )
+    taught, tested = list(benchmark.train_stream), list(benchmark.test_stream)
     network = {"model": model, "criterion": nn.CrossEntropyLoss()}
     if request["strategy"] == "ICaRL":
         network = {"feature_extractor": model.body, "classifier": model.last}
         benchmark.n_classes_per_exp, benchmark.classes_order = [2] * 5, list(range(10))
-        for experience in benchmark.train_stream:
+        for experience in taught + tested:  # It expects what Avalanche's own split streams have.
             experience.benchmark = benchmark
             experience.classes_in_this_experience = sorted(experience.dataset.targets.uniques)
     strategy = getattr(training, request["strategy"])(
@@ -97,10 +98,10 @@ def avalanche(
     shuffle = request["strategy"] in ("ICaRL", "GDumb")
 
     def test(task: int) -> float:
-        (accuracy,) = strategy.eval(benchmark.test_stream[task]).values()
+        (accuracy,) = strategy.eval(tested[task]).values()
         return float(accuracy)
 
-    return lambda task: strategy.train(benchmark.train_stream[task], shuffle=shuffle), test
+    return lambda task: strategy.train(taught[task], shuffle=shuffle), test
 
 
 if __name__ == "__main__":
