@@ -29,7 +29,7 @@ def noticing() -> Iterator[list[str]]:
     """Yield a list that takes this thread's `PerdureWarning`s, in place of their being shown."""
     if not isinstance(warnings.showwarning, _Collector):
         warnings.showwarning = _Collector(warnings.showwarning)
-        warnings.simplefilter("always", PerdureWarning)
+        warnings.simplefilter("always", PerdureWarning, append=True)
     notices: list[str] = []
     before = _collected.set(notices)
     try:
