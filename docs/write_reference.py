@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 PAGE = Path(__file__).with_name("reference.md")
-PACKAGES = ("perdure", "perdure.heads", "perdure.network", "perdure.methods")
+PACKAGES = ("perdure", "perdure.heads", "perdure.network", "perdure.methods", "perdure.service")
 OPENING = """# Reference
 
 The public API is each name below, and the commands with their flags. [The two
