@@ -5,6 +5,7 @@ import pytest
 
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.estimator import ContinualClassifier
+from teaching import learners
 from teaching.lessons import WIDTH, blobs
 
 
@@ -136,3 +137,56 @@ def test_drop_shares_out_the_probability_and_a_new_lesson_restores_the_class():
     with pytest.warns(PerdureWarning, match="predicted again"):
         model.partial_fit(*blobs({"b": 1}, seed=1))
     assert model.class_count_.tolist() == [6, 7, 6]
+
+
+@pytest.mark.parametrize(
+    ("head", "features", "multi_label"),
+    [
+        *(
+            (head, 64, False)
+            for head in ("exact:width=40", "exact:width=400", "ncm", "lda", "fecam")
+        ),
+        ("exact:width=96", 4, False),
+        ("exact:width=96,feature_map=relu", 4, False),
+        ("exact:width=40", 64, True),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_ends_at_the_one_lesson_model(head, features, multi_label, seed):
+    """Single rows, large lessons, undos, merges, saves and loads, with answers in between."""
+    random = np.random.default_rng(seed)
+    x, y = learners.numbered([400] * 5, seed, features=features, spread=2)
+    y = x[:, :5] > 0.5 if multi_label else y
+    weight = random.choice([0.3, 1, 2], len(y))
+
+    def part(rows):
+        return [learners.examples(x[rows], y[rows], 5, weight[rows])]
+
+    def one_lesson(rows):
+        fresh = learner.blank()
+        fresh.teach(part(rows))
+        return fresh
+
+    held = [np.arange(0, len(y), 200)]
+    learner = learners.new(head, features, multi_label=multi_label)
+    learner.teach(part(held[0]))
+    for action in random.choice(["row", "row", "few", "large", "undo", "merge", "reload"], 30):
+        learner = learner.fork()
+        rows = random.integers(len(y), size={"row": 1, "large": 300}.get(action, 7))
+        if action == "reload":
+            learner = learners.reloaded(learner)
+        elif action == "undo" and len(held) > 1:
+            learner.subtract(part(held.pop(random.integers(1, len(held)))))
+            learner.regroup(np.arange(5))
+        elif action == "merge":
+            learner.absorb(one_lesson(rows), np.arange(5))
+            held.append(rows)
+        else:
+            learner.teach(part(rows))
+            held.append(rows)
+        if random.random() < 0.7:
+            learner.logits(x[:1])
+
+    whole = one_lesson(random.permutation(np.concatenate(held)))
+    np.testing.assert_allclose(learner.logits(x[::20]), whole.logits(x[::20]), atol=1e-7)
+    np.testing.assert_allclose(learner.novelty(x[::20]), whole.novelty(x[::20]), atol=1e-7)

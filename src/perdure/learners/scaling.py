@@ -1,13 +1,15 @@
 """How a learner brings its inputs to a common scale."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from perdure.errors import PerdureError, unknown
+from perdure.errors import PerdureError, PerdureWarning, unknown
 from perdure.features import Block
+from perdure.inputs.notices import listed
 from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
 from perdure.learners.base import Problem, State, require_layout
 
@@ -16,6 +18,8 @@ NARROW = 64
 """Below this width LWN, which discards a row's mean and length, discards too much."""
 LINEAR_RANGE = 3.0
 """Beyond this many deviations a column is read on a logarithmic scale."""
+FINEST_RANGE = 0.02
+"""A lesson whose values all lie within this share of a column's first spread draws a warning."""
 _FARTHEST = 1e30
 
 
@@ -122,8 +126,25 @@ class Scaling:
             spread = np.sqrt(np.average((values - centre[column]) ** 2, weights=weights))
             if spread > max(1e-12 * abs(centre[column]), 1e-30):
                 gain[column] = 1 / spread
+        if self.chosen == "columns":
+            self._warn_if_finer(x)
         scaling = replace(scaling, centre=centre, gain=gain)
         return replace(scaling, varied=self.varied + scaling.varying(x, weight))
+
+    def _warn_if_finer(self, x: np.ndarray) -> None:
+        deviations = np.where(np.isnan(x), np.nan, self.deviations(x, slice(None)))
+        ranges = np.fmax.reduce(deviations) - np.fmin.reduce(deviations)
+        finer = np.flatnonzero((ranges > 0) & (ranges < FINEST_RANGE) & (len(x) >= 20))
+        if len(finer):
+            names = [block.name for block in self.blocks for _ in range(block.width)]
+            named = [repr(names[column]) if names[column] else str(column + 1) for column in finer]
+            warnings.warn(
+                f"Column {listed(named)} varies far less in these rows than in those "
+                "that set its scale, so the model may miss differences this small. If they "
+                "matter, teach a new model with these rows first.",
+                PerdureWarning,
+                stacklevel=3,
+            )
 
     def _settled(self, x: np.ndarray, weight: np.ndarray) -> Self:
         kind = self.kind

@@ -23,23 +23,36 @@ def logit_scales(fit: Fit, taught: np.ndarray, power: float) -> np.ndarray:
     """The factor by which the score of each `taught` class becomes its logit."""
     boost = boosts(fit.counts[taught], power)
     classes, (signal, noise) = len(boost), signal_and_noise(fit)
+    unevenness = _unevenness(fit, taught)
+    crowded = _crowded_sharpness(fit, classes, signal, noise) / unevenness**0.35
     # Leaving one example out understates what a class of very few has learnt.
     signal = max(signal, 0.0) + 0.4 * classes / fit.examples
     noise = min(max(noise, 0.02), 1.0)
     # Bayes' rule gives this if the noise is Gaussian and falls evenly on all classes.
     ideal = classes * signal / noise
     # Real noise has heavier tails and falls on a few lookalikes, and the boosts magnify it.
-    usual = 1.6 * classes**0.6 * signal**0.15 / noise**0.4 / _unevenness(fit, taught) ** 0.27
-    return boost * float(min(ideal, usual / boost.mean() ** 0.55))
+    usual = 1.6 * classes**0.6 * signal**0.15 / noise**0.4 / unevenness**0.27
+    return boost * float(min(ideal, max(usual, crowded) / boost.mean() ** 0.55))
+
+
+def _crowded_sharpness(fit: Fit, classes: int, signal: float, noise: float) -> float:
+    """A share of Bayes' sharpness, for classes so many that even their own rows score little."""
+    seen = max(float(fit.explained.sum() / fit.variation.sum()), 1e-9)
+    # Left out, one of a class's k rows meets only k - 1 others.
+    unseen = min(max(signal, 0.0) / max(1 - classes / fit.examples, 0.5), seen)
+    return 0.45 * classes * unseen / max(noise, 0.1 * seen) / (1 + (seen / 0.15) ** 2)
 
 
 def log_odds(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """The scale and the shift by which each of several labels' scores becomes its log-odds."""
-    signal, noise = signal_and_noise(fit)
-    signal, noise = max(signal, 0.05), min(max(noise, 0.02), 1.0)
-    shares = np.clip(fit.counts / fit.examples, 1e-6, 1 - 1e-6)
-    scale = np.full(len(shares), 8 * signal**0.15 / noise**0.4)
-    return scale, -scale * (shares + signal * (0.5 - shares))
+    shares, variation = np.clip(fit.counts / fit.examples, 1e-6, 1 - 1e-6), fit.variation
+    own = 1 - fit.examples / fit.spare * (1 - fit.explained / np.maximum(variation, 1e-9))
+    # A label of few examples says little about its own signal, so it takes that of all.
+    signal = np.clip((variation * own + 5 * signal_and_noise(fit)[0]) / (variation + 5), 0.05, 1)
+    # A score estimates the label's probability, so the odds are even near a half. The ridge
+    # shrinks a score towards the label's share, which moves that point a little the same way.
+    scale = 13 * signal**0.55 / (4 * shares * (1 - shares)) ** 0.12
+    return scale, -scale / 2 - 0.15 * np.log(shares / (1 - shares))
 
 
 def signal_and_noise(fit: Fit) -> tuple[float, float]:

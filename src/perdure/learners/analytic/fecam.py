@@ -112,9 +112,7 @@ class FeCAMLearner(SummingLearner):
         shared = max((covariance.sum() - covariance.trace()) / max(size * (size - 1), 1), 0)
         on, off = self.settings.gamma1 * variance, self.settings.gamma2 * shared
         covariance += off + max(on - off, 1e-6 * variance) * np.eye(size)
-        return np.asarray(
-            np.sqrt(abs(covariance.diagonal()))[:, None] * whitener(covariance.copy())
-        )
+        return np.asarray(np.sqrt(abs(covariance.diagonal()))[:, None] * whitener(covariance))
 
     def _fit_novelty(self) -> Novelty:
         diagonal = np.cumsum(np.arange(1, self.size + 1)) - 1

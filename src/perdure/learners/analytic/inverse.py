@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perdure.errors import PerdureError
+from perdure.learners.analytic import lapack
 from perdure.learners.analytic.low_rank import KEPT_APART, LowRank
 from perdure.learners.analytic.scatter import Scatter
 
@@ -25,8 +26,6 @@ class Inverse:
     @classmethod
     def of(cls, scatter: Scatter, penalty: np.ndarray) -> "Inverse":
         """Over as many of the leading columns as `penalty` has."""
-        from scipy.linalg import lapack
-
         columns = slice(len(penalty))
         if scatter.packed is None and len(scatter.recent) <= len(penalty) // 2:
             inverse = cls(1 / penalty, LowRank(), 1 / penalty)
@@ -35,20 +34,12 @@ class Inverse:
             return inverse
         matrix = scatter.upper(columns)
         np.einsum("ii->i", matrix)[:] += penalty
-        matrix = lapack.dpotri(cholesky(matrix), overwrite_c=True)[0]
+        lapack.invert_from_factor(cholesky(matrix))
         return cls(matrix, LowRank(), matrix.diagonal())
 
     def times(self, x: np.ndarray) -> np.ndarray:
         """`x` [rows, size] times this matrix."""
-        from scipy.linalg import blas
-
-        product: np.ndarray
-        if self.base.ndim == 1:
-            product = x * self.base
-        elif len(x) <= 4:  # The routine for matrices would first repack all of the base.
-            product = np.array([blas.dsymv(1.0, self.base, row) for row in x])
-        else:
-            product = blas.dsymm(1.0, self.base, x.T).T
+        product = x * self.base if self.base.ndim == 1 else lapack.times_symmetric(x, self.base)
         self.recent.add_product(x, product)
         return product
 
@@ -57,11 +48,9 @@ class Inverse:
 
         RᵀR = I + sign rows A⁻¹ rowsᵀ and V = R⁻ᵀ rows A⁻¹. The new inverse is A⁻¹ - sign VᵀV.
         """
-        from scipy.linalg import blas
-
         solved = self.times(rows)
         factor = cholesky((np.eye(len(rows)) + sign * (solved @ rows.T)).T)
-        half = blas.dtrsm(1.0, factor, solved.T, side=1, overwrite_b=True).T
+        half = lapack.solved_below(factor, solved)
         base, recent = self.base, self.recent.plus(half, -sign)
         if len(recent) > (len(base) // 2 if base.ndim == 1 else KEPT_APART):
             base = recent.added_to(np.diag(base).T if base.ndim == 1 else base.copy(order="F"))
@@ -71,22 +60,17 @@ class Inverse:
 
 
 def cholesky(upper: np.ndarray) -> np.ndarray:
-    """R with RᵀR = a penalised scatter, whose upper triangle is overwritten if it can be."""
-    from scipy.linalg import lapack
-
-    factor: np.ndarray
-    factor, failed = lapack.dpotrf(upper, overwrite_a=True)
-    if failed:
+    """R with RᵀR = a penalised scatter, in place of its upper triangle in Fortran's order."""
+    if not lapack.factorise(upper):
         raise PerdureError(
             "The model's sums no longer describe any set of examples. This happens when rows "
             "are undone that were never taught."
         )
-    return factor
+    return upper
 
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
     """A triangular matrix W for which |x W|² is the Mahalanobis distance xᵀ covariance⁻¹ x."""
-    from scipy.linalg import lapack
-
-    inverse: np.ndarray = lapack.dtrtri(cholesky(covariance.T), overwrite_c=True)[0]
-    return inverse
+    factor = cholesky(np.array(covariance, order="F"))
+    lapack.invert_factor(factor)
+    return np.triu(factor)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from perdure.learners.analytic import lapack
+
 KEPT_APART = 256
 """The rows that wait beside a whole matrix before they are added into a copy of it."""
 
@@ -47,8 +49,6 @@ class LowRank:
 
     def added_to(self, upper: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
         """Add these rows and columns into the upper triangle of a matrix in Fortran's order."""
-        from scipy.linalg import blas
-
         for sign, rows in self.by_sign(columns):
-            upper = blas.dsyrk(sign, rows.T, 1.0, upper, overwrite_c=True)
+            lapack.add_products(upper, rows, sign)
         return upper

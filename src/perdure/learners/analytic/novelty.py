@@ -74,7 +74,7 @@ class Novelty:
         signal = min(max(signal_and_noise(fit)[0], 0.0), 1.0)
         unseen = fit.residual.sum() * fit.examples / fit.spare**2
         usual = np.array([self.usual[0], min(max(unseen, 0.05), 1.0)])
-        share = signal * len(self.means) / (len(self.means) + 6)
+        share = min(1.25 * signal, 1) * len(self.means) / (len(self.means) + 8)
         return replace(self, usual=usual, powers=np.array([1 - share, share]))
 
     @property

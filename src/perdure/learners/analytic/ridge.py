@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from perdure.learners.analytic import lapack
 from perdure.learners.analytic.inverse import Inverse
 from perdure.learners.analytic.scatter import Scatter
 
@@ -36,13 +37,11 @@ class Solution:
 
     def after(self, change: Change) -> "Solution":
         """A step of recursive least squares, which costs no factorisation of the scatter."""
-        from scipy.linalg import blas
-
         rows, known = change.rows[:, : len(self.penalty)], len(self.weight)
         inverse, factor, half = self.inverse.plus(rows, change.sign)
         errors = change.targets.copy()
         errors[:, :known] -= rows @ self.weight.T
-        weight = np.dot(blas.dtrsm(change.sign, factor, errors.T, side=1), half)
+        weight = np.dot(change.sign * lapack.solved_below(factor, errors).T, half)
         weight[:known] += self.weight
         return Solution(self.penalty, inverse, weight)
 

@@ -1,7 +1,4 @@
-"""The scatter matrix S = Σ w (φ - mean)(φ - mean)ᵀ of all rows taught, in memory and in a file.
-
-SciPy is imported where it is used, since predicting needs none of it.
-"""
+"""The scatter matrix S = Σ w (φ - mean)(φ - mean)ᵀ of all rows taught, in memory and in a file."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from perdure.errors import PerdureError
+from perdure.learners.analytic import lapack
 from perdure.learners.analytic.low_rank import KEPT_APART, LowRank
 from perdure.learners.base import State, require_layout
 
@@ -86,18 +84,9 @@ class Scatter:
         return replace(self, packed=self._whole(), recent=LowRank())
 
     def _whole(self) -> np.ndarray:
-        from scipy.linalg import lapack
-
         if self.packed is not None and not len(self.recent):
             return self.packed
-        # LAPACK's rectangular packing has full-speed products in half of a square's memory.
-        size = len(self.mean)
-        half = np.zeros(_triangle(size)) if self.packed is None else None
-        half = lapack.dtpttf(size, self.packed)[0] if half is None else half
-        for sign, rows in self.recent.by_sign():
-            half = lapack.dsfrk(size, len(rows), sign, rows.T, 1.0, half, overwrite_c=True)
-        packed: np.ndarray = lapack.dtfttp(size, half)[0]
-        return packed
+        return lapack.packed_plus_products(self.packed, len(self.mean), list(self.recent.by_sign()))
 
     def upper(self, columns: slice = slice(None)) -> np.ndarray:
         """A new S[columns, columns] in Fortran's order, of which only the upper triangle is set."""
@@ -119,12 +108,10 @@ class Scatter:
         That factor is a function of S alone, so it shows no more of the rows than S does, and
         nothing of those that were subtracted.
         """
-        from scipy.linalg import lapack
-
         size = len(self.mean)
         if self.rows < size:
-            factor, pivots, rank, _ = lapack.dpstrf(self.upper(), overwrite_a=True)
-            values, order = factor[:rank][_trapezoid(rank, size)], pivots.astype(np.int64) - 1
+            rank, order = lapack.factorise_pivoted(factor := self.upper())
+            values = factor[:rank][_trapezoid(rank, size)]
         else:
             values, order = self._whole(), np.zeros(0, np.int64)
         return {

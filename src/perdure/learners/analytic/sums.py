@@ -28,12 +28,20 @@ BLOCK_ROWS = 768
 """Rows expanded at once: enough for full-speed products, few enough to stay under 32 MB."""
 ROUNDING = 0.05
 """More than an encoder's rounding leaves in one row's features, and less than a wrong row does."""
+BIAS = 0.003
+"""More than the part of that rounding which all rows share, even under TF32."""
 _SCORES_AT_ONCE = 1 << 22
-_SOLVING = threading.RLock()
-"""So that threads which all find a learner unsolved do not each take a solve's memory."""
 
 Features = Callable[[Array], Array]
 Derived = TypeVar("Derived")
+
+
+class _Memo(dict[str, Any]):
+    """What has been worked out from one set of sums. Threads that need it share one solve."""
+
+    def __init__(self, known: dict[str, Any] | None = None) -> None:
+        super().__init__(known or {})
+        self.solving = threading.RLock()
 
 
 class SummingLearner(Learner):
@@ -52,7 +60,7 @@ class SummingLearner(Learner):
         self.counts = np.zeros(problem.n_classes)
         self.class_sums = np.zeros((problem.n_classes, 0))
         self._subtracted = np.zeros(problem.n_classes)
-        self._derived: dict[str, Any] = {}
+        self._derived = _Memo()
 
     @property
     def means(self) -> np.ndarray:
@@ -106,7 +114,7 @@ class SummingLearner(Learner):
         self._take(lesson, -1.0)
 
     def _take(self, lesson: Iterable[Examples], sign: float) -> None:
-        self._derived, removed = {}, np.zeros(self.problem.n_features)
+        self._derived, removed = _Memo(), np.zeros(self.problem.n_features)
         self.counts, self.class_sums = self.counts.copy(), self.class_sums.copy()
         self._subtracted = np.zeros(len(self.counts))
         for part in lesson:
@@ -152,7 +160,7 @@ class SummingLearner(Learner):
         if not other.counts.any():
             return
         self.scaling = self.scaling.joined(other.scaling) if self.scaling.settled else other.scaling
-        self._derived = {}
+        self._derived = _Memo()
         self.counts, self.class_sums = self.counts.copy(), self.class_sums.copy()
         self._grow(int(outputs.max()) + 1)
         self.counts[outputs] += other.counts
@@ -164,7 +172,7 @@ class SummingLearner(Learner):
         """Add the other learner's own sums."""
 
     def regroup(self, outputs: np.ndarray) -> None:
-        self._derived = {}
+        self._derived = _Memo()
         self.counts, self.class_sums, self._subtracted = (
             pooled(outputs, part) for part in (self.counts, self.class_sums, self._subtracted)
         )
@@ -172,8 +180,9 @@ class SummingLearner(Learner):
 
     def overdrawn(self) -> list[int]:
         emptied = np.flatnonzero(self.counts == 0)
-        # The rows' rounding errors add up as a random walk's steps do.
-        allowed = ROUNDING * np.sqrt(np.maximum(self._subtracted[emptied], 1))
+        # Part of the rows' rounding adds up as a random walk's steps do, and part is a bias.
+        rows = np.maximum(self._subtracted[emptied], 1)
+        allowed = ROUNDING * np.sqrt(rows) + BIAS * rows
         spoilt = emptied[abs(self.class_sums[emptied]).max(1, initial=0) > allowed]
         return sorted([*np.flatnonzero(self.counts < 0).tolist(), *spoilt.tolist()])
 
@@ -201,7 +210,7 @@ class SummingLearner(Learner):
     def _once(self, name: str, derive: Callable[[], Derived]) -> Derived:
         """What `derive` gives, worked out when it is first needed after a change."""
         if name not in self._derived:
-            with _SOLVING:
+            with self._derived.solving:
                 if name not in self._derived:
                     self._derived[name] = derive()
         found: Derived = self._derived[name]
@@ -283,7 +292,7 @@ class SummingLearner(Learner):
             require_layout(state, {"class_sums": ("float64", (outputs, self.size))})
             self.class_sums = state["class_sums"]
             self._load_sums(state)
-        self._derived = self._loaded_answers(state, is_format_1)
+        self._derived = _Memo(self._loaded_answers(state, is_format_1))
 
     @abstractmethod
     def _load_sums(self, state: State) -> None:
