@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import perdure
 from perdure.backbones import as_it_asks, augmented, make_backbone
+from perdure.bench import extractor
 
 
 @pytest.mark.parametrize("shape", [(16, 8), (16, 8, 3)])
@@ -67,3 +69,13 @@ def test_a_module_gets_pictures_only_if_it_asks():
 def test_a_backbone_that_cannot_work_is_explained(name, shape, message):
     with pytest.raises(perdure.PerdureError, match=message):
         make_backbone(name, shape)
+
+
+def test_an_extractor_of_format_1_is_used_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported", raising=False)
+    pictures = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
+    finished = extractor.Extractor(3).eval()
+    assert {"body.0.0.weight", "body.9.second.1.bias"} <= finished.state_dict().keys()
+    save_file(finished.state_dict() | {"epochs": torch.tensor(2)}, tmp_path / "saved")
+    loaded = extractor.pretrain(pictures, np.arange(6) % 3, tmp_path / "saved", epochs=2)
+    np.testing.assert_array_equal(*(extractor.extract(one, pictures) for one in (loaded, finished)))
