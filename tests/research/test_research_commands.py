@@ -132,4 +132,4 @@ def test_a_divergence_names_the_setting_and_what_to_lower(command):
     ran = command("run permuted", SMALL, "--head mlp --method naive --method ewc:strength=1e30")
     assert ran.status == 1
     assert "mlp, ewc:strength=1e+30, lr 0.01 diverged for 2 of 2 seeds" in ran.err
-    assert "A lower strength (1e+30) or lr" in ran.err
+    assert "or a change of strength (1e+30)" in ran.err

@@ -143,9 +143,10 @@ def divergence_of(result: Result) -> str:
     own = result.settings.get("method_settings", {})
     # Of a method's settings, the real numbers scale its step. Whole ones only count rows.
     weights = [f"{name} ({text})" for name, text in own.items() if re.fullmatch(_REAL, text)]
+    others = f", or a change of {' or '.join(weights)}" if weights else ""
     return (
         f"{label_of(result.settings)} diverged for {result.diverged} of {len(result.seeds)} seeds, "
-        f"which are left out of the figures. A lower {' or '.join([*weights, 'lr'])} may help."
+        f"which are left out of the figures. A lower lr may help{others}."
     )
 
 
