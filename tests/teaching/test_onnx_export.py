@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import perdure as package
 from perdure.errors import PerdureError
@@ -11,6 +12,7 @@ from perdure.estimator import ContinualClassifier
 from teaching.lessons import WIDTH, blobs
 
 LABELS = ["zebra", "ant", "dropped", "caterpillar"]
+NEWER_EXPORTER = pytest.mark.skipif(torch.__version__ < "2.9", reason="needs a newer exporter")
 
 
 @pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
@@ -20,8 +22,8 @@ LABELS = ["zebra", "ant", "dropped", "caterpillar"]
         ("exact", "naive", 64),
         ("exact", "naive", 5),
         ("ncm", "naive", 64),
-        ("res+bn+ebm", "gem", 5),
-        ("mhc:0.1+lwn", "er", 64),
+        pytest.param("res+bn+ebm", "gem", 5, marks=NEWER_EXPORTER),
+        pytest.param("mhc:0.1+lwn", "er", 64, marks=NEWER_EXPORTER),
     ],
 )
 def test_onnx_runtime_gives_the_same_answers(head, method, features, perdure, tmp_path):

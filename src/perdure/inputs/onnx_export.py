@@ -1,8 +1,10 @@
 """A PyTorch function as an ONNX graph."""
 
+import io
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -36,25 +38,26 @@ def as_onnx(
     longer than one, or they would be fixed. To `simplify` makes a large graph start sooner, but
     drops a tiny added constant as if it were zero, even one that guards a division.
     """
-    import_extra("onnxscript", "onnx")
-    log = logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)  # It reports on operators and packages that are not used here.
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                _Function(function, weights).eval(),
-                (list(examples.values()),),
-                input_names=list(examples),
-                output_names=list(outputs),
-                dynamic_shapes=([dict(enumerate(free_axes)) for _ in examples],),
-                opset_version=OPSET,
-                dynamo=True,
-                optimize=simplify,
-                verbose=False,
-            )
-    finally:
-        log.setLevel(level)
+    onnx = import_extra("onnx", "onnx")
+    module, inputs = _Function(function, weights).eval(), (list(examples.values()),)
+    axes = dict(enumerate(free_axes))
+    options: dict[str, Any] = {
+        "input_names": list(examples),
+        "output_names": list(outputs),
+        "opset_version": OPSET,
+        "verbose": False,
+    }
+    with _quiet():
+        # The tracing exporter is on its way out, but the one after it began with many gaps.
+        if torch.__version__ < "2.9":
+            file: Any = io.BytesIO()
+            free = dict.fromkeys(examples, axes) | {name: {0: free_axes[0]} for name in outputs}
+            with suppress(torch.onnx.OnnxExporterError):
+                torch.onnx.export(module, inputs, file, dynamic_axes=free, dynamo=False, **options)
+                return onnx.load_from_string(file.getvalue())
+        import_extra("onnxscript", "onnx")
+        options |= {"dynamic_shapes": ([axes for _ in examples],), "optimize": simplify}
+        program = torch.onnx.export(module, inputs, dynamo=True, **options)
     assert program is not None
     model = program.model_proto
     graph = model.graph
@@ -62,3 +65,16 @@ def as_onnx(
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         del part.metadata_props[:]
     return model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports on operators and packages that are not used here."""
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        log.setLevel(level)

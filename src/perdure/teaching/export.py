@@ -106,7 +106,14 @@ def _in_float64(knowledge: Knowledge, with_novelty: bool) -> Any:
         return [found.float() for found in (probabilities, *others)]
 
     example = torch.from_numpy(made_up_rows(knowledge)[:2])
-    return as_onnx(answers, modules, {"cast_features": example}, list(modules), simplify=False)
+    try:
+        return as_onnx(answers, modules, {"cast_features": example}, list(modules), simplify=False)
+    except RuntimeError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
+        raise PerdureError(
+            f"PyTorch {torch.__version__} cannot export the learner {learner.settings} ({cause}). "
+            "A newer release may be able to."
+        ) from error
 
 
 def _narrow(model: Any) -> None:

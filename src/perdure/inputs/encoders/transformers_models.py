@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 DATA_ONLY = {"trust_remote_code": False, "local_files_only": True}
+_POOLER = re.compile(r"(\w+\.)?pooler\.")  # Older releases put the architecture's name first.
 _CLASS_TOKEN = re.compile(r"(cls|class)_?(token|embed)")
 
 
@@ -46,7 +47,7 @@ def with_every_weight(kind: Any, folder: Path, name: str, **options: Any) -> tup
     )
     # The library fills missing weights with random ones, which differ in each process.
     missing = sorted(key for key in report["missing_keys"] if "mask_token" not in key)
-    if needed := [key for key in missing if not key.startswith("pooler.")]:
+    if needed := [key for key in missing if not _POOLER.match(key)]:
         raise PerdureError(f"The encoder {name} lacks weights, such as {needed[0]!r}.")
     return model, not missing
 
