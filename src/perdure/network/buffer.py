@@ -105,29 +105,32 @@ class Buffer:
             takers = (
                 self._reservoir(y.shape) if self.policy == "reservoir" else self._first(y.shape)
             )
-        slots = np.flatnonzero((takers >= 0).any(0))
-        if not len(slots):
+        by_seed, by_slot = np.nonzero(takers >= 0)
+        if not len(by_seed):
             return
-        rows = network.stacked(list(takers[:, slots]))
-        is_taken, rows = rows >= 0, rows.clamp(min=0)
-        new = {name: rows_at(column.detach(), rows) for name, column in new.items()}
-        at = positions.gather(1, rows)
-        new["x"] = network.batch(source, at).x if isinstance(source, Task) else rows_at(source, at)
-        seeds, places = is_taken.nonzero(as_tuple=True)
-        targets = torch.as_tensor(slots, device=rows.device)[places]
+        seeds, slots, rows = network.stacked([by_seed, by_slot, takers[by_seed, by_slot]])
+        new = {name: column.detach()[seeds, rows] for name, column in new.items()}
+        if isinstance(source, Task):  # Each seed's rows are built side by side.
+            places = torch.arange(len(seeds), device=seeds.device) - torch.searchsorted(
+                seeds, seeds
+            )
+            at = positions.new_zeros(len(y), int(places.max()) + 1)
+            at[seeds, places] = positions[seeds, rows]
+            source, rows = network.batch(source, at).x, places
+        new["x"] = source[seeds, rows]
         for name, part in new.items():
-            column = self._with_room(_key(name), part, takers.shape[1])
-            column[seeds, targets] = part[seeds, places]
+            shape = (*takers.shape, *part.shape[1:])
+            self._with_room(_key(name), part, shape)[seeds, slots] = part
 
-    def _with_room(self, key: str, like: Tensor, rows: int) -> Tensor:
+    def _with_room(self, key: str, like: Tensor, shape: tuple[int, ...]) -> Tensor:
         """The column at its new length. It doubles behind the scenes, as a list does."""
         held, reserves = self._state.get(key), self._network.scratch.setdefault("buffer", {})
-        shape = (len(like), rows, *like.shape[2:])
+        seeds, rows = shape[:2]
         if held is not None and held.shape == shape:
             return held
         reserve: Tensor | None = reserves.get(key)
         if reserve is None or reserve.shape[1] < rows or reserve.shape[2:] != shape[2:]:
-            reserve = like.new_zeros(len(like), max(rows, min(2 * rows, self.memory)), *shape[2:])
+            reserve = like.new_zeros(seeds, max(rows, min(2 * rows, self.memory)), *shape[2:])
             if held is not None:
                 reserve[tuple(slice(size) for size in held.shape)] = held
         reserves[key], self._state[key] = reserve, reserve[:, :rows]

@@ -155,7 +155,7 @@ class Engine(Network):
         return any(bool((step > self.setup.optimizer.steepest).any()) for step in steps)
 
     def rows_ahead(self) -> int:
-        """How many rows it would like to be told of in advance, by `look_ahead`."""
+        """How many new rows it would like to be told of in advance, by `look_ahead`."""
         return 0
 
     def look_ahead(self, batches: Sequence[Batch], x: Tensor | None = None) -> None:

@@ -129,7 +129,8 @@ class _Steps:
         block: list[Batch] = []
         for end, batch in enumerate(new, 1):
             block.append(self._rehearsed(batch))
-            if len(block) * block[0].size >= self.rows_ahead or end == len(new):
+            is_enough = len(block) * self.size >= self.rows_ahead
+            if is_enough or len(block) * block[0].size >= _ROWS_AT_ONCE or end == len(new):
                 first = end - len(block)
                 pairs = list(zip(new[first:end], block, strict=True))
                 if len(block) > 1:

@@ -194,9 +194,12 @@ class FastEngine(HeadEngine):
             weight = weight.gather(2, columns.argsort().unsqueeze(1).expand_as(weight))
 
         def score(rows: Tensor) -> Tensor:
-            # Rows that all seeds share are normalised once.
-            normal = head.input_norm(rows[:1] if x.dim() == 2 else rows).expand_as(rows)
-            entered = product(normal, weight.mT).add_(bias.unsqueeze(1))
+            if x.dim() == 2:  # Rows that all seeds share meet all their weights in one product.
+                entered = product(head.input_norm(rows[:1]), weight.flatten(0, 1).T[None])
+                entered = entered.view(-1, *bias.shape).transpose(0, 1)
+            else:
+                entered = product(head.input_norm(rows), weight.mT)
+            entered += bias.unsqueeze(1)
             logits: Tensor = head.readout(head.hidden_output(entered, masks))
             return logits
 

@@ -26,7 +26,7 @@ def rows_per_block(n_features: int, units: int) -> int:
     """
     if n_features * units < 20_000:
         return 1
-    return 50 if units < 100 else 100
+    return 50 if units <= 100 else 100
 
 
 def seeds_per_stack(n_features: int, head: HeadSpec, method: Method, optimizer: Optimizer) -> int:
