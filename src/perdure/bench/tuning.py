@@ -22,7 +22,7 @@ from perdure.methods import Method, make_method
 from perdure.naming import read_settings
 from perdure.progress import Progress, silent
 
-SEARCH = {"validation": 0.1, "seeds": 3, "metric": "acc"}
+SEARCH: dict[str, Any] = {"validation": 0.1, "seeds": 3, "metric": "acc"}
 SEARCH_KEYS = (*SEARCH, "first_seed", "tasks", "examples", "first_examples")
 METRICS_TO_RAISE = tuple(name for name in METRIC_NAMES if name.endswith("acc"))
 FIRST_SEARCH_SEED = 1000
