@@ -1,6 +1,6 @@
 """The learners of `ContinualClassifier` side by side, with new classes in every lesson.
 
-    python benchmarks/teaching_learners.py [FEATURES.npz:CLASSES_PER_LESSON ...]
+    python benchmarks/teaching_learners.py [--only HEAD_OR_METHOD ...] [FEATURES.npz:CLASSES_PER_LESSON ...]
 
 Each file holds x_train, y_train, x_test and y_test. scikit-learn's wine and breast-cancer tables
 are always included: unscaled, one class per lesson, averaged over five held-out 30% parts.
@@ -23,6 +23,8 @@ LEARNERS = [
     {"head": "exact"},
     {"head": "exact", "width": 1024},
     {"head": "ncm"},
+    {"head": "lda"},
+    {"head": "fecam"},
     {"head": "mhc:0.1+lwn", "method": "er"},
     {"head": "mlp", "method": "er"},
     {"head": "mhc:0.1+lwn"},
@@ -54,9 +56,11 @@ def measure(settings: dict[str, object], split: Split, per_lesson: int) -> list[
     return [100 * right.mean(), np.abs(gaps).sum() / len(right), size, seconds]
 
 
-def compare(title: str, splits: list[Split], per_lesson: int) -> None:
+def compare(title: str, splits: list[Split], per_lesson: int, only: list[str]) -> None:
     print(f"\n{title}, {per_lesson} per lesson: accuracy (lowest), calibration error, MB, seconds")
     for settings in LEARNERS:
+        if only and not set(only).intersection(settings.values()):
+            continue
         results = np.array([measure(settings, split, per_lesson) for split in splits])
         accuracy, error, size, seconds = results.mean(0)
         name = " ".join(map(str, settings.values()))
@@ -67,18 +71,20 @@ def compare(title: str, splits: list[Split], per_lesson: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("features", nargs="*")
+    parser.add_argument("--only", action="append", default=[])
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore", PerdureWarning)  # That naive training forgets is the point.
-    for argument in parser.parse_args().features:
+    for argument in arguments.features:
         path, _, per_lesson = argument.rpartition(":")
         with np.load(path) as arrays:
             split = [arrays[name] for name in ("x_train", "x_test", "y_train", "y_test")]
-        compare(Path(path).stem, [split], int(per_lesson))
+        compare(Path(path).stem, [split], int(per_lesson), arguments.only)
     for title, load in (("wine", load_wine), ("breast cancer", load_breast_cancer)):
         x, y = load(return_X_y=True)
         splits = [
             train_test_split(x, y, test_size=0.3, stratify=y, random_state=n) for n in range(5)
         ]
-        compare(title, splits, 1)
+        compare(title, splits, 1, arguments.only)
 
 
 if __name__ == "__main__":

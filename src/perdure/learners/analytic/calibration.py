@@ -24,7 +24,7 @@ def logit_scales(fit: Fit, taught: np.ndarray, power: float) -> np.ndarray:
     boost = boosts(fit.counts[taught], power)
     classes, (signal, noise) = len(boost), signal_and_noise(fit)
     unevenness = _unevenness(fit, taught)
-    crowded = _crowded_sharpness(fit, classes, signal, noise) / unevenness**0.35
+    crowded = _crowded_sharpness(fit, classes, signal, noise) / unevenness**0.2
     # Leaving one example out understates what a class of very few has learnt.
     signal = max(signal, 0.0) + 0.4 * classes / fit.examples
     noise = min(max(noise, 0.02), 1.0)

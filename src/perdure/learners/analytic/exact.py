@@ -23,6 +23,9 @@ from perdure.learners.scaling import Scaling
 if TYPE_CHECKING:
     from perdure.learners.analytic.settings import Exact
 
+_MAX_PILOT_WEIGHTS = 1 << 23
+"""A pilot fit for more classes than that allows is solved anew, and not kept to be updated."""
+
 
 class ExactLearner(SummingLearner):
     """Keeps the scatter of φ beside the class sums, and no example.
@@ -104,17 +107,19 @@ class ExactLearner(SummingLearner):
         return self._once("fit", self._fit)
 
     def _fit(self) -> ridge.Fit:
-        fits: list[ridge.Fit] = []
+        pilots: list[ridge.Solution] = []
 
         def fitting(penalty: np.ndarray) -> ridge.Fit:
-            fits.append(self._warm.fit(self.scatter, self.class_sums, self.counts, penalty))
-            return fits[-1]
+            fit = self._warm.fit(self.scatter, self.class_sums, self.counts, penalty)
+            if fit.weight.size <= _MAX_PILOT_WEIGHTS:
+                pilots.append(fit.solution)
+            return fit
 
-        rounded = ridge.on_grid if self.settings.stepped_ridge else float
-        fit = self.layer.fitted(self.scatter, fitting, rounded)
+        stepped = self.settings.stepped_ridge
+        fit = self.layer.fitted(self.scatter, fitting, ridge.on_grid if stepped else float)
         # A ridge that moves with every row is never met again.
-        kept = fits if self.settings.stepped_ridge else []
-        self._warm = ridge.WarmStart(tuple(one.solution for one in kept))
+        kept = dict.fromkeys([*pilots, fit.solution]) if stepped else ()
+        self._warm = ridge.WarmStart(tuple(kept))
         return fit
 
     def _solve(self) -> Scorer:
