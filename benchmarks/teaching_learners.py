@@ -1,9 +1,10 @@
 """The learners of `ContinualClassifier` side by side, with new classes in every lesson.
 
-    python benchmarks/teaching_learners.py [--only HEAD_OR_METHOD ...] [FEATURES.npz:CLASSES_PER_LESSON ...]
+    python benchmarks/teaching_learners.py [--only NAME] [FEATURES.npz:CLASSES_PER_LESSON ...]
 
 Each file holds x_train, y_train, x_test and y_test. scikit-learn's wine and breast-cancer tables
 are always included: unscaled, one class per lesson, averaged over five held-out 30% parts.
+`--only` keeps the learners with that head or method, and can be repeated.
 """
 
 import argparse
