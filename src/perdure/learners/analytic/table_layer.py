@@ -33,8 +33,9 @@ PSEUDO_WEIGHTS = 2.0
 class TableLayer:
     """φ = [Fourier units, logarithms, empty cells, numbers, categories, embeddings, ReLU units].
 
-    The ReLU units read the embeddings, as for a lone one. Where there are any, they take five
-    sixths of the width.
+    The ReLU units read the embeddings, and then take seven eighths of the width. Embeddings of one
+    width, such as a title's and a body's, often mean the same by the same direction. So three
+    quarters of those units read their sum, and what one column teaches holds for the others too.
     """
 
     boost = 0.2
@@ -43,9 +44,12 @@ class TableLayer:
         spans = [span for kind, span in scaling.spans if kind == "embedding"]
         self.embeddings = [place for span in spans for place in range(span.start, span.stop)]
         has_table = len(self.embeddings) < len(scaling.centre)
-        self.sines = has_table * (-(-width // 6) if spans else width)
+        self.sines = has_table * (-(-width // 8) if spans else width)
         self.table = table = TableUnits(scaling, self.sines, seed)
-        self.relus = ReluUnits(len(self.embeddings), width - self.sines, seed, biased=False)
+        alike = len(spans) > 1 and len({span.stop - span.start for span in spans}) == 1
+        self.summed, pooled = spans * alike, alike * 3 * (width - self.sines) // 4
+        self.relus = ReluUnits(len(self.embeddings), width - self.sines - pooled, seed, False)
+        self.pooled = ReluUnits(len(self.embeddings) // max(len(spans), 1), pooled, seed + 1, False)
 
         own = (table.numbers + table.categories)[:MAX_CARRIED]
         self.carried = own + self.embeddings[: carried(len(self.embeddings))]
@@ -64,6 +68,9 @@ class TableLayer:
             parts.append(z[:, self.carried])
         if self.embeddings:
             parts.append(self.relus(z[:, self.embeddings]))
+        if self.summed:
+            total = sum(z[:, span] for span in self.summed)
+            parts.append(self.pooled(total / len(self.summed) ** 0.5))
         return namespace(x).concatenate(parts, axis=1)
 
     def fitted(self, scatter: Scatter, fitting: Fitting, rounded: Rounding) -> Fit:
