@@ -74,6 +74,9 @@ def test_a_method_as_baseline_pairs_rows_of_the_same_memory(study):
     against = [row.baseline and row.baseline.method for row in study[1][2:]]
     assert against == ["er-ace:memory=6", "er-ace:memory=30", None, None]
     assert "Paired lead over ER-ACE" in table_of(study[1]).header
+    rows = [made_up("er", 1, 2, 3, memory=size, lr=size / 100) for size in (20, 50)]
+    rows = paired([*rows, made_up("naive", 1, 2, 3, lr=0.2), made_up("si", 1, 2, 3, lr=0.5)], "er")
+    assert [row.baseline.about["memory"] for row in rows[2:]] == [20, 20]
 
 
 def test_forward_transfer_to_unseen_classes_is_left_out(study):

@@ -124,7 +124,10 @@ def paired(rows: Sequence[Row], baseline: str | None = None) -> list[Row]:
     def likeness(one: Row, other: Row) -> tuple[int, ...]:
         same = {name for name, value in one.about.items() if other.about.get(name) == value}
         names = (one.method == other.method, name_of(one) == name_of(other), one.head == other.head)
-        return one is other, *names, "memory" in same, "lr" in same, len(same)
+        # Across methods an equal rate means nothing, and must not pick among sizes of memory.
+        is_akin = names[1] or one.about.get("memory") == other.about.get("memory")
+        closeness = ("lr" in same, len(same)) if is_akin else (False, 0)
+        return one is other, *names, "memory" in same, *closeness
 
     readings = (lambda row: row.head, name_of, lambda row: row.method)
     named = ([row for row in rows if read(row) == baseline] for read in readings)

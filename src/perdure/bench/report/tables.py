@@ -156,6 +156,15 @@ def _remarks(rows: Sequence[Row], sd: bool, has_best: bool, has_leads: bool) -> 
     if any(len(row.seeds) > 1 for row in rows):
         leads = ", and for a paired lead the 95% t-interval" * (sd and has_leads)
         yield f"± is the {'standard deviation' if sd else '95% t-interval'} over seeds{leads}."
+    sizes = [row.baseline.about.get("memory") for row in rows if row.baseline]
+    odd = {
+        row.baseline.about.get("memory")
+        for row in rows
+        if row.baseline and not row.about.get("memory")
+    }
+    if has_leads and len(set(sizes) - {None}) > 1:
+        otherwise = "".join(f", or without one to memory {size}" for size in odd if size)
+        yield f"A lead compares rows of the same memory{otherwise}."
     if has_best:
         yield f"The best is in bold{', apart from the upper bound' * any(map(_is_bound, rows))}."
 
