@@ -178,7 +178,9 @@ def against_setting(
             line.sort(key=lambda row: row.about[setting])
             mean, half = _means_and_halves([row.interval(metric) for row in line])
             x, shown = [row.about[setting] for row in line], f" {wrapped(name, 8 / across, 8)}"
-            axes.errorbar(x, mean, half, capsize=2, label=shown, **style)
+            # The interval of two seeds is so wide that it would hide the curve.
+            bars = half if len(line[0].seeds) > 2 else None
+            axes.errorbar(x, mean, bars, capsize=2, label=shown, **style | {"markersize": 5})
         axes.set(xlabel=label, ylabel=f"{METRIC_TITLES[metric]} (%)")
         if lines:
             axes.set_xscale("log" if setting == "lr" else "linear")
