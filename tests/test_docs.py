@@ -89,7 +89,9 @@ def test_the_docstrings_examples_run():
 
 def test_the_ledger_is_current_and_has_every_published_row():
     script = runpy.run_path(str(ROOT / "docs" / "measured" / "write_ledger.py"))
-    text = script["LEDGER"].read_text(encoding="utf-8")
-    assert script["ledger"]() == text
-    published = text.partition("<!-- generated: published -->")[2].partition("<!-- end -->")[0]
+    published = ""
+    for page in (script["LEDGER"], script["SPLIT_TABLES"]):
+        text = page.read_text(encoding="utf-8")
+        assert script["ledger"](page) == text
+        published += text.partition("<!-- generated: published -->")[2].partition("<!-- end -->")[0]
     assert len(re.findall(r"^\| \d+ \|.*±", published, re.MULTILINE)) == 225

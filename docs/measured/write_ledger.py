@@ -15,11 +15,12 @@ from perdure.bench.summary import Row, by_benchmark, paired, read_summary
 
 HERE = Path(__file__).parent
 LEDGER = HERE.parent / "reproduction.md"
+SPLIT_TABLES = HERE / "split-tables.md"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def published_tables(rows: list[Row]) -> str:
-    """Every row of published.csv. A row that has not been measured is a KeyError."""
+def published_tables(rows: list[Row], on_own_data: bool) -> str:
+    """published.csv's rows for Permuted MNIST, or its others. An unmeasured one is a KeyError."""
     titles = {
         (preset.name, part.benchmark, str(part.keys.get("classes_per_task", "")), name): part.title
         for preset in presets().values()
@@ -29,6 +30,8 @@ def published_tables(rows: list[Row]) -> str:
     measured = {(r.section, r.benchmark, r.method.partition(":")[0], r.head): r for r in rows}
     tables: dict[tuple[str, str], list[list[str]]] = {}
     for line in csv.DictReader(read_packaged("published.csv").splitlines()):
+        if (line["benchmark"] == "perm-mnist") != on_own_data:
+            continue
         section = f"paper{line['paper']}-table{line['table']}"
         title = titles[section, line["benchmark"], line["classes_per_task"], line["method"]]
         row = measured[section, title, line["method"], line["head"]]
@@ -63,22 +66,46 @@ def study_table(rows: list[Row], section: str) -> str:
     return Table(header, cells, sum(n < 3 for n in kept)).markdown()
 
 
-def ledger() -> str:
-    rows, traces = read_summary(HERE / "summary.csv"), read_summary(HERE / "diagnostics.csv")
+def hsu_table(rows: list[Row]) -> str:
+    """A line for each method, and a pair of columns for each protocol."""
+    measured = {(r.benchmark, r.published["acc"]): r for r in rows if r.section == "hsu-2018"}
+    lines: dict[tuple[str, str], list[str]] = {}
+    for part in presets()["hsu-2018"].parts():
+        method = re.sub(
+            r"(strength|replay|policy|average|fisher)=[^,]*,?", "", part.keys["methods"][0]
+        )
+        theirs, ours = part.published["acc"], "not run"
+        if row := measured.get((part.title, theirs)):
+            acc = row.interval("acc")
+            is_near = abs(acc.mean - theirs) <= max(2, 2 * (part.deviation or 0))
+            ours = (f"{acc}" if len(row.seeds) > 2 else f"{acc.mean:.1f}") + " †" * (not is_near)
+            ours += f" ({len(row.seeds)})" if len(row.seeds) != part.keys["seeds"] else ""
+        cells = lines.setdefault((method.rstrip(":,"), part.keys["optimizer"]), [])
+        cells += [ours, f"{theirs:.1f} ± {part.deviation:.1f}"]
+    header = ["Method", "Optimiser", "Task", "Theirs", "Domain", "Theirs", "Class", "Theirs"]
+    return Table(header, [[*names, *cells] for names, cells in lines.items()], 2).markdown()
+
+
+def ledger(page: Path = LEDGER) -> str:
+    rows = read_summary(HERE / "summary.csv")
+    traces = read_summary(HERE / "diagnostics.csv")
 
     def content(name: str) -> str:
         if name == "claims":
             return (claims_table(rows + traces) or Table([], [], 0)).markdown()
         if name == "published":
-            return published_tables(rows)
+            return published_tables(rows, on_own_data=page == LEDGER)
+        if name == "hsu-2018":
+            return hsu_table(rows)
         if name in ("switch", "drift"):
             own = {row.head: row for row in traces if presets()[row.section].figure == name}
             return replace(table_of(list(own.values())), caption="").markdown()
         return study_table(rows, name)
 
-    text = LEDGER.read_text(encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
     return GENERATED.sub(lambda found: f"{found[1]}\n{content(found[2])}\n{found[3]}", text)
 
 
 if __name__ == "__main__":
-    LEDGER.write_text(ledger(), encoding="utf-8")
+    for page in (LEDGER, SPLIT_TABLES):
+        page.write_text(ledger(page), encoding="utf-8")

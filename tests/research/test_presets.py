@@ -102,3 +102,9 @@ def test_interrupted_pretraining_ends_where_an_unbroken_one_does(tmp_path):
     features = extractor.extract(resumed, pictures)
     assert features.shape == (12, 160)
     np.testing.assert_array_equal(features, extractor.extract(whole, pictures))
+
+
+def test_the_two_papers_presets_pin_the_class_mask_that_their_figures_were_measured_with():
+    for name in ("closed-form", "third-parties"):
+        for part in presets()[name].parts():
+            assert part.keys.get("protocol") != "class" or "masking" in part.keys

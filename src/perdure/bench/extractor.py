@@ -104,6 +104,3 @@ def extract(network: Extractor, pictures: np.ndarray) -> np.ndarray:
     where = network.classifier.weight.device
     batches = torch.tensor(pictures).permute(0, 3, 1, 2).split(BATCH_SIZE)
     return torch.cat([network.features(batch.to(where)).cpu() for batch in batches]).numpy()
-
-
-ReducedResNet18 = Extractor

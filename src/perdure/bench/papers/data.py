@@ -136,7 +136,7 @@ class PaperData:
 
     def _pretrained(
         self, whole: Dataset, shape: tuple[int, ...], rows: np.ndarray
-    ) -> extractor.ReducedResNet18:
+    ) -> extractor.Extractor:
         if self.quick:
             rows = rows[:: -(-len(rows) // QUICK_PRETRAINING_ROWS)]
         epochs = self.pretrain_epochs

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import Any
 
 PUBLISHED_METRICS = ("acc", "fa1", "bwt")
+_NOT_EXPERIMENTS_KEYS = ("benchmark", "search", "published", "deviation")
 
 
 def read_packaged(name: str) -> str:
@@ -25,6 +26,7 @@ class Part:
         benchmark: its name in `published.csv`.
         search: the keys that turn it into the search for each head's learning rate.
         published: its figures, if they come from neither paper.
+        deviation: the published standard deviation of that ACC.
     """
 
     title: str
@@ -32,6 +34,7 @@ class Part:
     benchmark: str | None = None
     search: dict[str, Any] | None = None
     published: dict[str, float] = field(default_factory=dict)
+    deviation: float | None = None
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,12 @@ class Preset:
         for entry in self.experiments:
             shared = protocols.get(entry.get("like", ""), {}) | entry
             shared.pop("like", None)
-            varied = shared.pop("each", {})
-            for change in [{key: one} for key in varied for one in varied[key]] or [{}]:
+            changes = shared.pop("each", [{}])
+            if isinstance(changes, dict):  # The values of one key, and not a list of tables.
+                changes = [{key: one} for key in changes for one in changes[key]]
+            for change in changes:
                 keys = shared | change
-                own = {k: keys.pop(k) for k in ("benchmark", "search", "published") if k in keys}
+                own = {k: keys.pop(k) for k in _NOT_EXPERIMENTS_KEYS if k in keys}
                 yield Part(keys.pop("title").format(**keys), keys, **own)
 
     def published(self, part: Part, method: str, head: str) -> dict[str, float]:

@@ -5,17 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from perdure.bench.dataset import Dataset
 from perdure.bench.experiment import Experiment
 from perdure.bench.extractor import PAPER_EPOCHS
 from perdure.bench.papers.data import PaperData
 from perdure.bench.papers.presets import Part, Preset, presets
 from perdure.bench.papers.traces import trace_of
-from perdure.bench.results import Group, Result, ResultFolder, Section
+from perdure.bench.results import Group, ResultFolder, Section
 from perdure.bench.summary import write_summary
-from perdure.bench.sweep import Resources, complete
+from perdure.bench.sweep import Resources, complete, opened
+from perdure.bench.tuning import merit_of
 from perdure.errors import PerdureError, unknown
 from perdure.inputs.devices import resolve_device
 from perdure.progress import Progress, silent
@@ -69,18 +68,20 @@ def reproduce(
             raise unknown("preset", name, known)
     if seeds is not None and seeds < 1:
         raise PerdureError(f"seeds must be at least 1, not {seeds}.")
-    folder, resources = ResultFolder(out), Resources(jobs, device, scheduler)
+    resources = Resources(jobs, device, scheduler)
     epochs = (1 if quick else PAPER_EPOCHS) if pretrain_epochs is None else pretrain_epochs
-    local = resolve_device(resources.local_device)
-    sources = PaperData(data or {}, encoders or {}, epochs, folder.path, quick, local, progress)
-    runner = _PresetRunner(folder, sources, resources, seeds or (QUICK_SEEDS if quick else None))
-    sections = []
-    for name in dict.fromkeys(names):
-        section = replace(runner.run(known[name]), position=1 + list(known).index(name))
-        if section.groups or section.traces:
-            folder.save_section(section)
-            sections.append(section)
-    write_summary(folder)
+    local, sections = resolve_device(resources.local_device), []
+    with opened(out) as folder:
+        sources = PaperData(data or {}, encoders or {}, epochs, folder.path, quick, local, progress)
+        runner = _PresetRunner(
+            folder, sources, resources, seeds or (QUICK_SEEDS if quick else None)
+        )
+        for name in dict.fromkeys(names):
+            section = replace(runner.run(known[name]), position=1 + list(known).index(name))
+            if section.groups or section.traces:
+                folder.save_section(section)
+                sections.append(section)
+        write_summary(folder)
     return Reproduction(sections, list(dict.fromkeys(runner.failures)))
 
 
@@ -154,6 +155,9 @@ class _PresetRunner:
             return keys
         keys |= {"examples": QUICK_EXAMPLES, "first_examples": QUICK_EXAMPLES, "tasks": QUICK_TASKS}
         keys |= {"epochs": 1, "first_epochs": 1, "hidden": 100}
+        keys |= {"steps": QUICK_EXAMPLES // 10} if "steps" in keys else {}
+        if dataset.image_shape is None:  # Features stand in for the pictures.
+            keys.pop("pad", None)
         if keys["scenario"] == "split":
             each = min(keys.get("classes_per_task", 2), max(2, dataset.n_classes // QUICK_TASKS))
             keys |= {"classes_per_task": each, "tasks": min(QUICK_TASKS, dataset.n_classes // each)}
@@ -170,13 +174,9 @@ class _PresetRunner:
         results = self.folder.results(group)
         best = []
         for head in experiment.heads:
-            winner = max((one for one in results if one.settings["head"] == head), key=_merit)
+            winner = max((one for one in results if one.settings["head"] == head), key=merit_of)
             best.append(replace(experiment, heads=[head], lr=[winner.settings["lr"]]))
         return replace(group, title=f"{part.title}: the search", is_search=True), best
 
     def _complete(self, preset: Preset, work: Sequence[tuple[Experiment, Dataset]]) -> list[Group]:
         return complete(self.folder, work, self.resources, self.sources.progress, preset.name)
-
-
-def _merit(result: Result) -> float:
-    return float(np.nan_to_num(result.by_seed("acc")).mean())  # A diverged seed scores zero.
