@@ -74,13 +74,13 @@ def unfamiliar_groups(
 ) -> list[Group]:
     """Groups among the most unfamiliar rows, which show `n` rows in all.
 
-    Those come first that are large and strange, by the sum of their novelty.
+    Those come first that are large and strange, by the sum of their squared novelty.
     `pool_size` is the size of the whole pool, if these are only its most unfamiliar rows.
     """
     share = round(UNFAMILIAR_SHARE * (pool_size or len(features)))
     rows = np.argsort(-novelty, kind="stable")[: min(max(share, n), MOST_CANDIDATES)]
     clusters = _clusters(features[rows], -(-n // rows_per_group), blocks)
-    clusters.sort(key=lambda members: -novelty[rows[members]].sum())
+    clusters.sort(key=lambda members: -np.square(novelty[rows[members]]).sum())
     turns = sorted(
         (turn, group) for group, members in enumerate(clusters) for turn in range(len(members))
     )
