@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python benchmarks/tables.py accuracy FOLDER
     OMP_NUM_THREADS=1 python benchmarks/tables.py halves BANKING77
-    OMP_NUM_THREADS=1 python benchmarks/tables.py rows
+    OMP_NUM_THREADS=1 python benchmarks/tables.py rows [--keep-code]
 
 FOLDER holds pairs NAME-train.csv and NAME-test.csv, with the class in the column `label`, and
 BANKING77 holds that data set's train.csv and test.csv. Perdure runs with default settings. The
@@ -104,9 +104,9 @@ def halves(folder: Path) -> None:
         print(f"{name:17} {model.evaluate(test).accuracy:.1%}  {model.description}")
 
 
-def write_mixed(path: Path, rows: int, seed: int = 0) -> None:
+def write_mixed(path: Path, rows: int) -> None:
     """Four numbers and two categories with empty cells, and a code that no two rows share."""
-    draw = random.Random(seed)
+    draw = random.Random(0)
     with path.open("w") as file:
         print("a,b,c,d,colour,shop,code,label", file=file)
         for row in range(rows):
@@ -114,31 +114,22 @@ def write_mixed(path: Path, rows: int, seed: int = 0) -> None:
             cells = [f"{draw.gauss(label * step, 2):.3f}" for step in (1, -1, 0.5, 0)]
             cells += [f"hue {label + draw.randrange(3)}", f"shop {draw.randrange(200)}"]
             kept = ("" if draw.random() < 0.05 else cell for cell in cells)
-            print(*kept, f"K{seed}-{row:x}", f"c{label}", sep=",", file=file)
+            print(*kept, f"K0-{row:x}", f"c{label}", sep=",", file=file)
 
 
-def rows() -> None:
-    """The code is left out by default, and forced in as a category in the last run."""
-    from perdure import Model
-
+def rows(keep_code: bool) -> None:
+    """The cost of `perdure learn`, which leaves the code out unless it is named as a category."""
+    flags = ("--category", "code") if keep_code else ()
+    first = None
     with tempfile.TemporaryDirectory() as scratch:
-        tables = {count: Path(scratch, f"{count}.csv") for count in ROWS}
-        for count, path in tables.items():
-            write_mixed(path, count)
-        runs = [(count, ()) for count in ROWS] + [(ROWS[-1], ("--category", "code"))]
-        paths = [Path(scratch, f"{at}.perdure") for at in range(len(runs))]
-        costs = [
-            cost("learn", path, tables[count], *flags)
-            for path, (count, flags) in zip(paths, runs, strict=True)
-        ]
-        unseen = Path(scratch, "unseen.csv")
-        write_mixed(unseen, 5_000, seed=1)
-        for path, (count, flags), (seconds, megabytes) in zip(paths, runs, costs, strict=True):
+        for count in ROWS:
+            write_mixed(table := Path(scratch, "rows.csv"), count)
+            seconds, megabytes = cost("learn", Path(scratch, f"{count}.perdure"), table, *flags)
+            first = first or (seconds, megabytes)
             print(
-                f"{count:>9,} rows {' '.join(flags):16}"
-                f" {seconds:6.1f} s ({seconds / costs[0][0]:.1f}×)"
-                f" {megabytes:5.0f} MB ({megabytes / costs[0][1]:.2f}×)"
-                f" accuracy {Model.load(path).evaluate(unseen).accuracy:.1%}"
+                f"{count:>9,} rows {seconds:6.1f} s ({seconds / first[0]:.1f}×)"
+                f" {megabytes:5.0f} MB ({megabytes / first[1]:.2f}×)",
+                flush=True,
             )
 
 
@@ -147,7 +138,7 @@ def main() -> None:
     parts = parser.add_subparsers(dest="part", required=True)
     parts.add_parser("accuracy").add_argument("folder", type=Path)
     parts.add_parser("halves").add_argument("folder", type=Path)
-    parts.add_parser("rows")
+    parts.add_parser("rows").add_argument("--keep-code", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.part == "accuracy":
@@ -155,7 +146,7 @@ def main() -> None:
     elif arguments.part == "halves":
         halves(arguments.folder)
     else:
-        rows()
+        rows(arguments.keep_code)
 
 
 if __name__ == "__main__":
