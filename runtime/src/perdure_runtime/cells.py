@@ -5,7 +5,6 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -115,11 +114,6 @@ def cell_number(value: object) -> float:
     if number is None or abs(number) > LARGEST or ("," in text and TWO_WAYS.fullmatch(text)):
         raise ValueError(f"{cell[:40]!r} is not a plain number")
     return number
-
-
-def joined_text(texts: Iterable[str]) -> str:
-    """A row's texts as one, in which an encoder can relate the words of one to the others'."""
-    return " ".join(filter(None, map(tidy, texts)))
 
 
 def either_parts(cell: str) -> tuple[str, str]:

@@ -76,7 +76,6 @@ class InputDescription:
         columns: the columns of `numbers` in the order of the features, if they had names.
         encoder: for `images` and `text`.
         mixed: the columns of a `mixed` input, in the order of the features.
-        joined: whether its features end with those of its texts read as one.
         gaps: whether a model of `numbers` takes empty cells. A `mixed` one always does.
         multi_label: whether a row has any number of labels.
         weight: the column that says how many times each row counts.
@@ -92,7 +91,6 @@ class InputDescription:
     encoder: EncoderIdentity | None = None
     image: str | None = None
     mixed: tuple[Column, ...] = ()
-    joined: bool = False
     gaps: bool = False
     multi_label: bool = False
     weight: str | None = None
@@ -135,11 +133,7 @@ class InputDescription:
         """The parts of a row of features. There are none in a plain array of finite numbers."""
         if self.kind == "numbers" and not self.gaps:
             return ()
-        blocks = tuple(block for column in self.inputs for block in column.blocks)
-        texts = [column for column in self.mixed if column.role == "text"]
-        if not (self.joined and texts):
-            return blocks
-        return *blocks, Block("embedding", texts[0].width, " + ".join(one.name for one in texts))
+        return tuple(block for column in self.inputs for block in column.blocks)
 
     @property
     def encoders(self) -> dict[Role, EncoderIdentity]:
@@ -225,8 +219,7 @@ class InputDescription:
             (self.kind in ("text", "images")) == (self.encoder is not None)
             and (self.kind == "mixed") == bool(self.mixed)
             and (self.columns is None or len(self.columns) == self.n_features)
-            and (not self.mixed or sum(block.width for block in self.blocks) == self.n_features)
-            and (not self.joined or (self.kind == "mixed" and "text" in encoders))
+            and sum(column.width for column in self.inputs) == self.n_features
             and all(c._is_sound() and c.encoder == encoders.get(c.role) for c in self.inputs)
         )
 

@@ -15,7 +15,7 @@ from perdure.inputs.labels import RowLabel
 from perdure.inputs.limits import check_features
 from perdure.inputs.notices import Notices
 from perdure.inputs.numerals import NumberReader
-from perdure_runtime.cells import category_vector, either_parts, joined_text
+from perdure_runtime.cells import category_vector, either_parts
 
 _ENCODED_PER_CHUNK = 512
 _WIDTHS = {"number": 1, "category": CATEGORY_WIDTH, "either": 1 + CATEGORY_WIDTH}
@@ -68,12 +68,12 @@ class Featuriser:
             self._column(name, role, known.inputs[at] if known else None)
             for at, (name, role) in enumerate(roles)
         )
+        check_features(sum(column.width for column in inputs), name)
         self.description = (
             known.with_inputs(inputs)
             if known
             else replace(InputDescription.of(inputs), multi_label=request.multi_label)
         )
-        check_features(self.description.n_features, name)
 
     def _column(self, name: str, role: Role, known: Column | None) -> Column:
         name = (known and known.name) or name  # The first lesson's names stay.
@@ -149,11 +149,6 @@ class Featuriser:
                 parts = [either_parts(cell) for cell in values]
                 numeric.append((start, column.name, [number for number, _ in parts]))
                 part[:, 1:] = _vectors(column.name, [word for _, word in parts], column.width - 1)
-        if description.joined:
-            texts = compress(batch.inputs, [column.role == "text" for column in columns])
-            column = next(column for column in columns if column.role == "text")
-            whole = list(map(joined_text, zip(*texts, strict=True)))
-            self._encode(column, whole, features[:, -column.width :], batch, Notices())
         if numeric and count:
 
             def where(cell: int) -> str:

@@ -13,7 +13,6 @@ from perdure.inputs.encoders.feature_cache import content_key
 from perdure.inputs.encoders.running import text_key
 from perdure.inputs.pictures import read_content
 from perdure.teaching.rows import Rows
-from perdure_runtime.cells import joined_text
 
 
 def lesson_rows(source: Source) -> Iterator[Rows]:
@@ -39,22 +38,16 @@ def row_keys(description: InputDescription, chunk: Chunk) -> list[bytes]:
     """What identifies each usable row's input, whether it came from a file or from memory."""
     exact = chunk.features
     if chunk.encoded:
-        blocks = description.blocks
-        is_exact = [block.kind != "embedding" for block in blocks]
-        exact = exact[:, np.repeat(is_exact, [block.width for block in blocks])]
+        inputs = description.inputs
+        is_exact = [column.encoder is None for column in inputs]
+        exact = exact[:, np.repeat(is_exact, [column.width for column in inputs])]
     parts = zip((row.tobytes() for row in exact.astype("<f8")), *_encoded_keys(chunk), strict=True)
     return [b"".join(row) for row in parts]
 
 
 def cache_keys(source: Source) -> set[bytes]:
     """The keys under which the feature cache may hold this data's texts and pictures."""
-    keys: set[bytes] = set()
-    for chunk in source.chunks():
-        keys.update(*_encoded_keys(chunk))
-        if source.description.joined:
-            texts = (items for column, items in chunk.encoded if column.role == "text")
-            keys.update(text_key(joined_text(row)) for row in zip(*texts, strict=True))
-    return keys
+    return {key for chunk in source.chunks() for keys in _encoded_keys(chunk) for key in keys}
 
 
 def _encoded_keys(chunk: Chunk) -> list[list[bytes]]:
