@@ -14,6 +14,7 @@ MAX_CHARACTERS = 1_000_000
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 # A batch is padded to its longest text, and a CPU is fastest while it stays near its caches.
 _BATCH_TOKENS = 512
+_TOKENS_PER_CALL = 16  # What one more call costs.
 
 
 def tidy(text: str) -> str:
@@ -39,6 +40,11 @@ class TextGraph:
         while start < len(order):
             longest = max(len(tokens[order[start]]), 1)
             rows = order[start : start + max(_BATCH_TOKENS // longest, 1)]
+            # Texts that are much shorter cost less in a call of their own than padded.
+            for at, row in enumerate(rows[1:], 1):
+                if (longest - len(tokens[row])) * (len(rows) - at) > _TOKENS_PER_CALL:
+                    rows = rows[:at]
+                    break
             ids, mask = np.zeros((2, len(rows), longest), np.int64)
             for at, row in enumerate(rows):
                 ids[at, : len(tokens[row])], mask[at, : len(tokens[row])] = tokens[row], 1
