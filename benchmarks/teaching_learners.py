@@ -12,6 +12,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_wine
@@ -20,14 +21,15 @@ from sklearn.model_selection import train_test_split
 from perdure.errors import PerdureWarning
 from perdure.estimator import ContinualClassifier
 
-LEARNERS = [
+REPLAY = "er:memory=2000,policy=reservoir"
+LEARNERS: list[dict[str, Any]] = [
     {"head": "exact"},
     {"head": "exact", "width": 1024},
     {"head": "ncm"},
     {"head": "lda"},
     {"head": "fecam"},
-    {"head": "mhc:0.1+lwn", "method": "er"},
-    {"head": "mlp", "method": "er"},
+    {"head": "mhc:0.1+lwn", "method": REPLAY},
+    {"head": "mlp", "method": REPLAY},
     {"head": "mhc:0.1+lwn"},
     {"head": "mlp"},
 ]
@@ -37,7 +39,7 @@ Split = list[np.ndarray]
 """x_train, x_test, y_train, y_test."""
 
 
-def measure(settings: dict[str, object], split: Split, per_lesson: int) -> list[float]:
+def measure(settings: dict[str, Any], split: Split, per_lesson: int) -> list[float]:
     """Accuracy in percent, calibration error, the file's megabytes, and seconds to teach."""
     x_train, x_test, y_train, y_test = split
     classes, classifier = np.unique(y_train), ContinualClassifier(**settings)

@@ -1,5 +1,7 @@
 """Scaling, and the feature map for tables, whatever the first lesson is."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -147,3 +149,17 @@ def test_the_modules_give_what_the_learner_does(head, is_mixed):
     learner = taught(head, x, y, blocks=MIXED if is_mixed else ())
     np.testing.assert_allclose(learner.module()(torch.tensor(x)), learner.logits(x), atol=1e-9)
     np.testing.assert_allclose(learner.novelty_module()(torch.tensor(x)), learner.novelty(x))
+
+
+def test_what_one_text_column_teaches_holds_for_another():
+    x, y = numbered([20] * 4, spread=0.3)
+    blocks, empty = (Block("embedding", 64),) * 2, np.zeros_like(x)
+    learner = taught("exact:width=400", np.hstack([x, empty]), y, blocks=blocks)
+    assert accuracy(learner, np.hstack([empty, x]), y) == 1
+
+
+def test_a_blank_learner_keeps_its_scales_in_a_pickle():
+    learner = taught("ncm", *numbered([5, 5], features=3))
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(learner.blank())).scaling.gain, learner.scaling.gain
+    )

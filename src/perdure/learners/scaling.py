@@ -86,7 +86,7 @@ class Scaling:
     @property
     def measured(self) -> np.ndarray:
         """Whether each feature is a number on a scale of its own."""
-        return self.numbers & self.by_column
+        return np.asarray(self.numbers & self.by_column)
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """Each feature's centre and spread in the first lesson, or 0 and 1 where it has none."""
@@ -149,7 +149,7 @@ class Scaling:
     def _settled(self, x: np.ndarray, weight: np.ndarray) -> Self:
         kind = self.kind
         if kind == "auto":
-            kind = _suited_to(x[:, self.numbers], weight, self.numbers.all())
+            kind = _suited_to(x[:, self.numbers], weight, bool(self.numbers.all()))
         centre = np.where(self.numbers & (kind == "columns"), np.nan, 0.0)
         gain = np.where(self.numbers & (kind == "none"), 1.0, 0.0)
         return replace(self, centre=centre, gain=gain, by_column=kind != "rows", settled=True)

@@ -15,8 +15,8 @@ PROBED_CLASSES = 256
 
 def boosts(counts: np.ndarray, power: float) -> np.ndarray:
     """The ridge shrinks a small class's scores most. Large ones keep their natural odds."""
-    boosts: np.ndarray = (1 + LARGE_CLASS / counts) ** power
-    return boosts * float(counts.sum() / (boosts @ counts))
+    boosts = (1 + LARGE_CLASS / counts) ** power
+    return np.asarray(boosts * counts.sum() / (boosts @ counts))
 
 
 def logit_scales(fit: Fit, taught: np.ndarray, power: float) -> np.ndarray:
@@ -32,7 +32,7 @@ def logit_scales(fit: Fit, taught: np.ndarray, power: float) -> np.ndarray:
     ideal = classes * signal / noise
     # Real noise has heavier tails and falls on a few lookalikes, and the boosts magnify it.
     usual = 1.6 * classes**0.6 * signal**0.15 / noise**0.4 / unevenness**0.27
-    return boost * float(min(ideal, max(usual, crowded) / boost.mean() ** 0.55))
+    return np.asarray(boost * min(ideal, max(usual, crowded) / boost.mean() ** 0.55))
 
 
 def _crowded_sharpness(fit: Fit, classes: int, signal: float, noise: float) -> float:

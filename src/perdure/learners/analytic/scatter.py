@@ -100,7 +100,7 @@ class Scatter:
     def square(self, columns: slice = slice(None)) -> np.ndarray:
         """A new S[columns, columns]."""
         upper = self.upper(columns)
-        return upper + np.triu(upper, 1).T
+        return np.asarray(upper + np.triu(upper, 1).T)
 
     def state(self) -> dict[str, np.ndarray]:
         """S itself or, for fewer rows than columns, its pivoted Cholesky factor.
@@ -136,6 +136,8 @@ class Scatter:
         require_layout(state, layout)
         values, order = state["scatter"], state["scatter.order"]
         counted = float(state["scatter.total"]), int(state["scatter.rows"]), state["scatter.mean"]
+        if not counted[0] > 0:
+            raise PerdureError("its counts are not those of a model")
         if not len(order):
             require_layout(state, {"scatter": ("float64", (_triangle(size),))})
             return cls(*counted, values[_triangle(np.arange(1, size + 1)) - 1], values, LowRank())

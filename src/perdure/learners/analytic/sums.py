@@ -197,7 +197,7 @@ class SummingLearner(Learner):
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds what a model file does. In memory, recent rows lie apart from the sums."""
         problem = replace(self.problem, n_classes=len(self.counts))
-        return _restored, (self.settings, problem, self.state() if self.counts.any() else None)
+        return _restored, (self.settings, problem, self.state() if self.scaling.settled else None)
 
     def blank(self) -> Learner:
         blank = super().blank()

@@ -101,7 +101,7 @@ class TableLayer:
             least = max(1e-3, 1e-7 * scatter.total)
             prior = prior * np.exp2(octaves) / on_grid(level)
             noise = on_grid(max(noise * step, least))
-        return noise / prior
+        return np.asarray(noise / prior)
 
     def _prior(self, scatter: Scatter) -> tuple[np.ndarray, np.ndarray]:
         """The variance of each table feature's weights, and the units' `turns`."""
@@ -110,12 +110,13 @@ class TableLayer:
         numbers, start = len(self.table.numbers), self.probe.start
         scaled = slice(start, start + min(numbers, MAX_CARRIED))
         offsets = np.round(np.sqrt(variances[scaled] + scatter.mean[scaled] ** 2))
-        seen = [
+        deviations, offsets = (
             np.pad(part, (0, numbers - len(part)), constant_values=1)
             for part in (spreads[scaled], offsets)
-        ]
+        )
         logarithms = slice(self.sines, self.sines + numbers * self.table.viewed)
-        turns = self.table.turns(*seen, spreads[logarithms] if self.table.viewed else seen[0])
+        of_logarithms = spreads[logarithms] if self.table.viewed else deviations
+        turns = self.table.turns(deviations, offsets, of_logarithms)
 
         # Smooth functions are likelier, as under a Matérn kernel. A slow unit hardly varies, so
         # it gets some of that back, and past 16 a unit only tells far-apart clusters apart.
