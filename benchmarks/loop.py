@@ -147,8 +147,12 @@ def scaled_rows(tables: Path) -> None:
         with test.open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         model.calibrate(test, precision=0.8)
-        for row in rows:
-            row.update({name: str(1_000 * float(row[name])) for name in numbers if row[name]})
+        # Truth values are numbers too, and a row may have no number at all.
+        scaled = [
+            {name: str(1_000 * float(row[name])) for name in numbers if row[name][-1:].isdigit()}
+            for row in rows
+        ]
+        rows = [row | cells for row, cells in zip(rows, scaled, strict=True) if cells]
         answers = list(model.answers(rows, novelty=True))
         print(
             f"{test.name}, numbers times 1,000: {sum(a.label is None for a in answers)} of "
