@@ -116,7 +116,10 @@ def sample_pictures() -> list[np.ndarray]:
 
 def _sample_features(encoder: Encoder) -> np.ndarray:
     if isinstance(encoder, TextEncoder):  # Alone and padded, with a prompt and without.
-        batches = [encoder.encode(SAMPLE_TEXTS[:2]), encoder.run(SAMPLE_TEXTS[::2], "query: ")]
+        batches = [
+            encoder.encode([*SAMPLE_TEXTS[:2], "a or b"]),
+            encoder.run(SAMPLE_TEXTS[::2], "query: "),
+        ]
         return np.concatenate(batches)
     return encoder.encode([encoder.prepare(decode(pixels)) for pixels in sample_pictures()])
 
