@@ -40,7 +40,21 @@ def test_a_file_of_format_1_still_predicts_and_learns(name, tmp_path):
     assert model.predict(lesson) == ["dog"] * 20
 
 
+@pytest.mark.parametrize("name", ["exact", "fecam", "multi-label", "network"])
+def test_a_file_of_format_2_still_predicts_and_learns(name):
+    """The files are fixed for good. They learnt rows.jsonl, which has gaps and categories."""
+    folder = FIXTURES.with_name("format_2")
+    expected = json.loads((folder / "probabilities.json").read_text())[name]
+    model = Model.load(folder / f"{name}.perdure")
+    np.testing.assert_allclose(model.predict_proba(folder / "rows.jsonl"), expected, atol=1e-9)
+    dogs = [{"legs": 4, "grams": 9000 + n, "coat": "fur", "label": "dog"} for n in range(20)]
+    assert model.learn(dogs).added == {"dog": 20}
+    assert model.predict(dogs[:1]) in (["dog"], [["dog"]])
+
+
 def test_the_documented_format_is_enough_to_check_a_file_and_to_predict(path):
+    model = ContinualClassifier("exact:feature_map=relu", width=8)
+    model.fit(*blobs({"a": 5, "b": 5}, features=3)).save(path)
     with safe_open(path, "np") as file:
         metadata = file.metadata()
     t = safetensors.numpy.load_file(path)
@@ -58,7 +72,7 @@ def test_the_documented_format_is_enough_to_check_a_file_and_to_predict(path):
     r = (levels.reshape(4, 8) - 127.5) / np.sqrt((256**2 - 1) / 12)
     z = 3 * np.arcsinh((x - t["scaling.centre"]) * t["scaling.gain"] / 3)
     phi = np.hstack([np.maximum(z @ r[:3] / np.sqrt(3) + 2 * r[3], 0), z])
-    odds = np.exp(phi @ t["weight"].T + t["bias"])
+    odds = np.exp((phi @ t["weight"].T + t["bias"]) * t["scale"] + t["shift"])
     probabilities = ContinualClassifier.load(path).predict_proba(x)
     np.testing.assert_allclose(probabilities, odds / odds.sum(1, keepdims=True))
 
