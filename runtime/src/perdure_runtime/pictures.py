@@ -65,7 +65,7 @@ def decode(picture: bytes | Image | np.ndarray, bit_depth: int | None = None) ->
     that seems to use 12 or fewer comes out nearly black, with `info["dim"]` set.
     """
     from PIL import Image as pillow
-    from PIL import ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     content = picture if isinstance(picture, bytes) else b""
     try:
@@ -84,7 +84,7 @@ def decode(picture: bytes | Image | np.ndarray, bit_depth: int | None = None) ->
         return _in_rgb(image, declared or (bit_depth and 2**bit_depth - 1))
     except pillow.DecompressionBombError as error:
         raise Undecodable(f"more than the limit of {MAX_PIXELS:,} pixels") from error
-    except pillow.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         reason = "not a picture" if content else "empty file"
         if content[4:11] in _HEIC_BRANDS:
             reason = "HEIC needs `pip install pillow-heif`"

@@ -156,7 +156,8 @@ def _opened(folder: Path, facts: _Facts) -> Encoder:
 
     def tokens(text: str) -> Tokens:
         found = texts.tokeniser.encode(text)
-        return Tokens(len(found), found.ids.count(facts.unknown_id), bool(found.overflowing))
+        unknown = sum(token == facts.unknown_id for token in found.ids)
+        return Tokens(len(found), unknown, bool(found.overflowing))
 
     return TextEncoder(
         facts.identity,

@@ -83,7 +83,7 @@ def load(files: EncoderFiles, size: int | None, may_average: bool) -> ImageNetwo
     stretch = {"interpolate_pos_encoding": True} if is_resized and can_stretch else {}
     prepare = resized if is_resized else as_published
 
-    def output(pixels: Tensor) -> Tensor:
+    def output(pixels: Tensor) -> Any:
         return _summary_or_map(run(pixel_values=pixels, **stretch), has_pooler)
 
     has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in model.named_parameters())
@@ -93,7 +93,7 @@ def load(files: EncoderFiles, size: int | None, may_average: bool) -> ImageNetwo
     )
 
     def features(pixels: Tensor) -> Tensor:
-        found = output(pixels)
+        found: Tensor = output(pixels)
         if found.ndim == 3:  # [rows, tokens, width]
             return found.mean(1) if has_only_patches and may_average else found[:, 0]
         return found.mean((2, 3)) if found.ndim == 4 else found
