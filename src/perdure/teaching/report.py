@@ -37,6 +37,7 @@ class LessonReport:
 
     Attributes:
         added, extended: the lesson's examples for each new class, and for each known one.
+        examples: its rows, or their total weight.
         check: what changed on the rows that the lesson was checked against, if any.
         confusions: one for each new class, the strongest first, as scored before the lesson.
         duplicates: each new class whose rows were both familiar and taken for one old class,
@@ -53,11 +54,7 @@ class LessonReport:
     foreseen: dict[str, tuple[int, int]] = field(default_factory=dict)
     unrecognised: list[str] = field(default_factory=list)
     check: Comparison | None = None
-
-    @property
-    def examples(self) -> float:
-        """The lesson's examples. With several labels, a row counts once for each."""
-        return sum(self.added.values()) + sum(self.extended.values())
+    examples: float = 0
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SCORED:
@@ -113,6 +110,7 @@ class Sample:
             {name: count for name, count in ordered if name not in before.counts},
             {name: count for name, count in ordered if name in before.counts},
             check=check,
+            examples=after.history.lessons[-1].examples,
         )
         if self._rows:
             for name in _SCORED:
