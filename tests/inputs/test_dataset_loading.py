@@ -140,7 +140,7 @@ def test_picture_folders_are_encoded_once(tmp_path, timm_encoder, encoded_pictur
     assert load_dataset(tmp_path, timm_encoder).fingerprint == first.fingerprint
     assert not encoded_pictures
     np.testing.assert_array_equal(
-        first.x_test, read(tmp_path / "Test", encoder=timm_encoder).features
+        first.x_test, read(tmp_path / "Test", encoder=timm_encoder, crop=True).features
     )
 
 

@@ -61,7 +61,7 @@ def test_heads_of_one_seed_share_the_weights_they_have_in_common():
         ("mhc", {}, "share of units"),
         ("mhc:70", {}, "at most 1"),
         ("mhc:nan", {}, "at most 1"),
-        ("exact", {}, "closed-form"),
+        ("exact", {}, "Choose from: mlp, res, hcn, mhc:SHARE. "),
         ("hcn", {"depth": 1}, "depth of at least 2"),
         ("hcn", {"gate_source": "hidden"}, "input, previous"),
         ("mlp", {"hidden": 0}, "at least 1"),

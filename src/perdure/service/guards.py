@@ -140,6 +140,8 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             self.access.check(scope["path"].removeprefix(scope.get("root_path", "")), headers)
+            if "\0" in scope["path"]:  # No file has such a name, and asking for one raises.
+                raise Refusal(404, "Not Found")
             if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
                 raise Refusal(413, _TOO_LARGE)
         except Refusal as refused:

@@ -20,7 +20,7 @@ LATEX_SPELLINGS = {
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 ROWS_PER_PAGE = 36
 # How many characters of each size fit across the article class's text.
-_LATEX_SIZES = {r"\small": 66, r"\footnotesize": 72, r"\scriptsize": 82, r"\tiny": 1000}
+_LATEX_SIZES = {r"\small": 64, r"\footnotesize": 70, r"\scriptsize": 76}
 _HEADER_CHARACTERS = 12
 
 
@@ -44,25 +44,38 @@ class Table:
         return "\n".join([markdown_text(self.caption), ""] * bool(self.caption) + lines) + "\n"
 
     def latex(self, title: str) -> str:
-        """It needs the package booktabs. A long table continues in further ones."""
-        titles = [
-            textwrap.wrap(one, _HEADER_CHARACTERS, break_long_words=False) for one in self.header
-        ]
+        """It needs the package booktabs. A long or wide table continues in further ones."""
+        titles = [_header_lines(one) for one in self.header]
         by_column = zip(titles, *self.rows, strict=True)
-        across = sum(1 + max(map(len, [*lines, *cells])) for lines, *cells in by_column)
-        size = next((size for size, room in _LATEX_SIZES.items() if across <= room), r"\tiny")
-        columns = "l" * self.names + "r" * (len(self.header) - self.names)
-        header = " & ".join(map(_stacked, titles, columns)) + r" \\"
-        rows = [" & ".join(row) + r" \\" for row in self._cells(_latex_text, r"\textbf{{{}}}")]
-        lines = []
-        for start in range(0, len(rows), ROWS_PER_PAGE):
-            caption = f"{title}, continued." if start else f"{title}. {self.caption}".strip()
-            lines += [r"\begin{table}[htbp]", rf"\caption{{{_latex_text(caption)}}}"]
-            lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"]
-            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-            lines += [*rows[start : start + ROWS_PER_PAGE], r"\bottomrule", r"\end{tabular}"]
-            lines += [r"\end{table}", ""]
+        widths = [1 + max(map(len, [*lines, *cells])) for lines, *cells in by_column]
+        cells = [
+            [_stacked(lines, "lr"[n >= self.names]) for n, lines in enumerate(titles)],
+            *self._cells(_latex_text, r"\textbf{{{}}}"),
+        ]
+        lines: list[str] = []
+        for part in self._columns_that_fit(widths):
+            across = sum(widths[n] for n in part)
+            size = next((size for size, room in _LATEX_SIZES.items() if across <= room), r"\tiny")
+            sides = "".join("lr"[n >= self.names] for n in part)
+            header, *rows = (" & ".join(row[n] for n in part) + r" \\" for row in cells)
+            for start in range(0, len(rows), ROWS_PER_PAGE):
+                caption = f"{title}, continued." if lines else f"{title}. {self.caption}".strip()
+                lines += [r"\begin{table}[htbp]", rf"\caption{{{_latex_text(caption)}}}"]
+                lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"]
+                lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule"]
+                lines += [*rows[start : start + ROWS_PER_PAGE], r"\bottomrule", r"\end{tabular}"]
+                lines += [r"\end{table}", ""]
         return "\n".join(lines)
+
+    def _columns_that_fit(self, widths: Sequence[int]) -> list[list[int]]:
+        """Runs of the figures' columns, each after the words' columns, that a page can hold."""
+        parts = [list(range(self.names))]
+        for column in range(self.names, len(widths)):
+            across = sum(widths[n] for n in [*parts[-1], column])
+            if across > max(_LATEX_SIZES.values()) and len(parts[-1]) > self.names:
+                parts.append(list(range(self.names)))
+            parts[-1].append(column)
+        return parts
 
     def html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:
@@ -91,6 +104,10 @@ def markdown_text(text: str) -> str:
 def _latex_text(text: str) -> str:
     spelled = "".join(LATEX_SPELLINGS.get(character, character) for character in text)
     return re.sub(r"^-(?=\d)", "$-$", spelled)
+
+
+def _header_lines(title: str) -> list[str]:
+    return textwrap.wrap(title, _HEADER_CHARACTERS, break_long_words=False)
 
 
 def _stacked(lines: Sequence[str], side: str) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from perdure.bench.results import ResultFolder, Section
-from perdure.bench.summary import by_benchmark, require_own_summaries, write_summary
+from perdure.bench.summary import SUMMARY, by_benchmark, require_own_summaries, write_summary
 from perdure.storage import require_replaceable
 
 SEEN_PLOT = "accuracy.png"
@@ -15,7 +15,7 @@ def require_own_outputs(folder: ResultFolder) -> None:
     require_own_summaries(folder)
 
     def is_ours(_: Path) -> bool:
-        return any(folder.path.glob("runs/*-*-*-*.json"))
+        return (folder.path / SUMMARY).exists() or any(folder.path.glob("runs/*-*-*-*.json"))
 
     for name in (SEEN_PLOT, TASK_1_PLOT):
         require_replaceable(folder.path / name, "a plot of perdure's", is_ours)
