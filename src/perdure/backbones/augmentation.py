@@ -19,7 +19,8 @@ def augmented(
     sources = np.array([_source_pixels(x.shape[1], height, width, one) for one in generators])
     pixels = x.unflatten(2, (height * width, -1))
     index = torch.as_tensor(sources, device=x.device).unsqueeze(-1).expand_as(pixels)
-    return pixels.gather(2, index).flatten(2)
+    moved: Tensor = pixels.gather(2, index).flatten(2)
+    return moved
 
 
 def _source_pixels(rows: int, height: int, width: int, random: np.random.Generator) -> np.ndarray:
@@ -28,8 +29,8 @@ def _source_pixels(rows: int, height: int, width: int, random: np.random.Generat
     def shifted(side: int) -> np.ndarray:
         most = max(side // 8, 1)
         padded = np.pad(np.arange(side), most, mode="reflect")
-        return padded[random.integers(2 * most + 1, size=(rows, 1)) + np.arange(side)]
+        return np.asarray(padded[random.integers(2 * most + 1, size=(rows, 1)) + np.arange(side)])
 
     down, across = shifted(height), shifted(width)
     across = np.where(random.random((rows, 1)) < 0.5, across, across[:, ::-1])
-    return (down[:, :, None] * width + across[:, None, :]).reshape(rows, -1)
+    return np.asarray(down[:, :, None] * width + across[:, None, :]).reshape(rows, -1)

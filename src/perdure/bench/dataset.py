@@ -218,7 +218,8 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         arrays += [np.concatenate(rows), np.concatenate(y)]
     name = ", ".join(one.name for one in datasets)
     sizes = tuple((len(one.y_train), len(one.y_test)) for one in datasets)
-    return Dataset(name, *arrays, first.image_shape, domains=sizes)  # type: ignore[misc, arg-type]
+    x_train, y_train, x_test, y_test = arrays
+    return Dataset(name, x_train, y_train, x_test, y_test, first.image_shape, domains=sizes)
 
 
 def as_pixels(pictures: np.ndarray) -> np.ndarray:

@@ -88,7 +88,7 @@ def _parts(thing: Any) -> Iterable[object]:
     if inspect.ismethod(thing):
         return thing.__func__, thing.__self__
     if inspect.isbuiltin(thing) or inspect.isdatadescriptor(thing):
-        return (thing.__name__, _file_if_own(getattr(thing, "__module__", None)))
+        return (getattr(thing, "__name__", ""), _file_if_own(getattr(thing, "__module__", None)))
     return _pickled_parts(thing)
 
 

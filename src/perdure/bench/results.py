@@ -89,7 +89,7 @@ class Result:
 
     def records(self) -> list[dict[str, Any]]:
         """A flat dictionary for each seed, with the settings and every metric."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for name, value in self.settings.items():
             parts = value if isinstance(value, dict) else {"": value}
             flat |= {f"{name}.{part}".rstrip("."): one for part, one in parts.items()}

@@ -55,7 +55,8 @@ class Setting:
     @cached_property
     def description(self) -> dict[str, Any]:
         """The setting as plain data, as results store it. A worker is sent it, and derives none."""
-        described = {"data": self.dataset.name, "data_fingerprint": self.dataset.fingerprint}
+        described: dict[str, Any] = {"data": self.dataset.name}
+        described["data_fingerprint"] = self.dataset.fingerprint
         described |= self.scenario.description() | {"task_id": self.task_id}
         added = {"eval_rows": self.eval_rows, "code": self._code_fingerprint()}
         return (

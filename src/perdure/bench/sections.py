@@ -52,7 +52,7 @@ def _stored_settings(folder: ResultFolder, section: Section) -> dict[str, dict[s
 
 
 def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
-    plain = settings | {"data": None, "code": None}
+    plain: dict[str, Any] = settings | {"data": None, "code": None}
     # Format 1 kept the hash of a user's code in these two places.
     if not isinstance(plain.get("head_settings"), dict):
         plain["head_settings"] = None

@@ -256,7 +256,7 @@ class TaskSequence:
 
 def _selected(x: Tensor, rows: Tensor) -> Tensor:
     """A copy of `rows` [seeds, n] of `x`, as [seeds, n, features]."""
-    return x.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    return x.index_select(0, rows.flatten()).view(*rows.shape, *x.shape[1:])
 
 
 def _as_floats(x: Tensor) -> Tensor:

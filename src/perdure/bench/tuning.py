@@ -99,7 +99,7 @@ class Study:
     def searching(self, experiment: Experiment) -> Experiment:
         """`experiment` as the search runs it."""
         first_seed = max(FIRST_SEARCH_SEED, experiment.first_seed + experiment.seeds)
-        keys = SEARCH | {"first_seed": first_seed} | as_attributes(self.search)
+        keys: dict[str, Any] = SEARCH | {"first_seed": first_seed} | as_attributes(self.search)
         for name in keys:
             if name not in SEARCH_KEYS:
                 raise unknown("key of search", name, SEARCH_KEYS)

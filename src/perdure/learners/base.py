@@ -324,7 +324,7 @@ def require_layout(state: State, layout: Mapping[str, tuple[str, tuple[int | Non
         found = state.get(name)
         if (
             found is None
-            or (found.dtype, found.ndim) != (dtype, len(shape))
+            or (found.dtype.name, found.ndim) != (dtype, len(shape))
             or any(wanted not in (None, n) for wanted, n in zip(shape, found.shape, strict=True))
         ):
             raise PerdureError("its tensors are not those of a model with its settings")

@@ -113,13 +113,13 @@ class Knowledge:
         return self.calibration.scaled(self.learner.logits(as_float64(features))[:, self.predicted])
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        return np.exp(self.log_probabilities(features))
+        return np.asarray(np.exp(self.log_probabilities(features)))
 
     def log_probabilities(self, features: np.ndarray) -> np.ndarray:
         """Of each class among all, or in a multi-label model of each label on its own."""
         logits = self.logits(features)
         if self.multi_label:
-            return -np.logaddexp(0, -logits)
+            return np.asarray(-np.logaddexp(0, -logits))
         logits -= logits.max(1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(1, keepdims=True))
         return logits

@@ -105,8 +105,9 @@ def _legend(axes: Axes) -> None:
         )
 
 
-def _grid(figure: Figure, panels: int, across: int, **shared: bool) -> list[Axes]:
-    grid = figure.subplots(-(-panels // across), across, squeeze=False, **shared).flatten()
+def _grid(figure: Figure, panels: int, across: int, shared: bool = False) -> list[Axes]:
+    lines = -(-panels // across)
+    grid = figure.subplots(lines, across, squeeze=False, sharex=shared, sharey=shared).flatten()
     for axes in grid[panels:]:
         axes.set_visible(False)
     return list(grid[:panels])
@@ -120,7 +121,7 @@ def heat_maps(rows: Sequence[Row]) -> Figure:
     height = 1.9 + 0.15 * max(label.count("\n") + 1 for label in labels)
     title = f"Accuracy matrices: {rows[0].benchmark}"
     figure = canvas(title, max(5, 1.4 + 2 * across), 0.9 + height * lines)
-    grid = _grid(figure, len(rows), across, sharex=True, sharey=True)
+    grid = _grid(figure, len(rows), across, shared=True)
     known = np.concatenate([mean.compressed() for mean in means] + [np.empty(0)])
     low, high = (known.min(), known.max()) if len(set(known)) > 1 else (0, 100)
     colours = colormaps["viridis"].with_extremes(bad="0.9")
@@ -180,7 +181,8 @@ def against_setting(
             x, shown = [row.about[setting] for row in line], f" {wrapped(name, 8 / across, 8)}"
             # The interval of two seeds is so wide that it would hide the curve.
             bars = half if len(line[0].seeds) > 2 else None
-            axes.errorbar(x, mean, bars, capsize=2, label=shown, **style | {"markersize": 5})
+            style["markersize"] = 5
+            axes.errorbar(x, mean, bars, capsize=2, label=shown, **style)
         axes.set(xlabel=label, ylabel=f"{METRIC_TITLES[metric]} (%)")
         if lines:
             axes.set_xscale("log" if setting == "lr" else "linear")

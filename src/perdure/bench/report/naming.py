@@ -116,7 +116,7 @@ def general_settings(row: Row) -> dict[str, str]:
         "masking": lambda value: _COMPETING.get(value, value),
     }
     said = {
-        name: _text(spelled.get(name, lambda value: value)(value))
+        name: _text(spelled[name](value) if name in spelled else value)
         for name, value in given.items()
         if not unused.get(name) and (name != "task_id" or "protocol" in given)
     }
