@@ -1,6 +1,6 @@
 """The service on loopback: latency, throughput, latency during lessons, and the page's key press.
 
-    OMP_NUM_THREADS=1 python benchmarks/serving.py TAUGHT.csv OTHER.csv [--page]
+    python benchmarks/serving.py TAUGHT.csv OTHER.csv [--page]
 
 Both files are labelled texts. The model learns the first, and is asked and taught the second's
 rows. With `--page`, the second is the pool, which is labelled in Chromium.

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import scipy.linalg  # noqa: F401 (Its BLAS must be loaded before its threads can be limited.)
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from perdure.errors import PerdureError
 from perdure.service.app import create_app
@@ -35,7 +37,8 @@ def serve(
         options: as for `create_app`.
     """
     access = Access(host, token, allow_hosts)
-    with listening(host, port) as listener:
+    # BLAS's idle threads spin, and would take the cores that answers and lessons need side by side.
+    with listening(host, port) as listener, threadpool_limits(1, "blas"):
         server = server_for(create_app(path, access=access, **options))
         shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
         on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}")
