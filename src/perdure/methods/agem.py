@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import torch
+
 from perdure.methods.replay import Replay
 from perdure.network import Gradient, Network
 from perdure.network.gradient import inner, scaled, summed
@@ -31,9 +33,10 @@ class AGEM(Replay):
         kept = buffer.draw(self.replay)
         _, past = network.loss_and_gradient(replace(kept, x=network.augmented(kept.x)))
         agreement = inner(gradient, past)
-        if not (agreement < 0).any():
+        if not len(turned := (agreement < 0).nonzero()[:, 0]):
             return
-        share = (-agreement.clamp(max=0) / inner(past, past)).nan_to_num(0, 0)
+        opposed, share = {n: part[turned] for n, part in past.items()}, torch.zeros_like(agreement)
+        share[turned] = (-agreement[turned] / inner(opposed, opposed)).nan_to_num(0, 0)
         for name, part in past.items():
             gradient[name] = summed(gradient[name], scaled(part, share))
 

@@ -29,9 +29,9 @@ class Method:
         rehearses: whether old classes get any examples in a new lesson. If not, the lesson's class
             mask leaves them out, and the user is warned that they will fade.
         lesson_defaults: the settings that its bare name stands for in a newly taught model.
-        looks_ahead: a promise that allows a faster path: `rehearse` neither reads the weights nor
-            leaves anything for a later hook, and no hook of a step reads `network.parameters`.
-            Subclasses do not inherit it.
+        looks_ahead: a promise that allows a faster path: `rehearse` may run several steps ahead of
+            the other hooks, and no hook of a step reads `network.parameters`. Subclasses do not
+            inherit it.
         gradients_held: how many whole gradients a step holds, which limits a stack's seeds.
     """
 

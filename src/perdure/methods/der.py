@@ -1,6 +1,7 @@
 """Dark experience replay (Buzzega et al. 2020)."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from perdure.errors import PerdureError
 from perdure.methods.replay import Replay
 from perdure.network import Batch, Gradient, Network
+from perdure.task import Task
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class DER(Replay):
     alpha: float = 0.5
     beta: float = 0.5
 
+    looks_ahead = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_at_least(alpha=0, beta=0)
@@ -37,34 +41,43 @@ class DER(Replay):
     def stacks_unevenly(self, rows: int) -> bool:
         return self.fills_within(rows)
 
+    def begin(self, network: Network, task: Task) -> None:
+        # Rows are drawn and kept some steps ahead. Their logits are read and written step by step.
+        network.scratch["coming"] = deque()
+
     def rehearse(self, network: Network, batch: Batch) -> Batch:
-        if not (buffer := self.buffer(network)):
-            return batch
-        network.scratch["matched"] = matched = buffer.positions(self.replay)
-        if self.beta:
-            batch = batch.joined(buffer.draw(self.replay).scaled(self.beta))
-        return batch.joined(buffer.batch(matched).scaled(0))  # Their labels do not count.
+        buffer, both, matched = self.buffer(network), batch, None
+        if buffer:
+            drawn = matched = buffer.positions(self.replay)
+            shares = [0.0] * matched.shape[1]  # Their labels do not count.
+            if self.beta:
+                drawn = torch.cat([buffer.positions(self.replay), matched], 1)
+                shares = [self.beta / len(shares)] * len(shares) + shares
+            both = batch.joined(replace(buffer.batch(drawn), weight=batch.x.new_tensor(shares)))
+        network.scratch["coming"].append((matched, buffer.add(batch)))
+        return both
 
     def loss(self, network: Network, batch: Batch) -> Tensor:
         logits = network.logits(batch.x)
         network.scratch["logits"] = logits.detach()
         loss = batch.loss(batch.masked(logits))
-        if not (buffer := self.buffer(network)):
+        matched, _ = network.scratch["coming"][0]
+        if matched is None:
             return loss
-        stored, width = (buffer.column(c, network.scratch["matched"]) for c in ("logits", "width"))
-        _, rows, outputs = stored.shape
+        stored, width = (self.buffer(network).column(c, matched) for c in ("logits", "width"))
+        (_, rows, outputs), width = stored.shape, width.unsqueeze(-1)
         # Outputs that were added after a row was stored have nothing to match.
-        existed = torch.arange(outputs, device=network.device) < width.unsqueeze(-1)
-        errors = (logits[:, -rows:, :outputs] - stored) * existed
+        share = (torch.arange(outputs, device=network.device) < width) / width
+        errors = logits[:, -rows:, :outputs] - stored
         if getattr(network.module, "gives_energies", False):
             # A row's energies share a large offset that means nothing, and matching it diverges.
-            errors = (errors - (errors.sum(-1) / width).unsqueeze(-1)) * existed
-        return loss + self.alpha * (errors.square().sum(-1) / width).mean(-1)
+            errors = errors - (errors * share).sum(-1, keepdim=True)
+        return loss.add((errors * errors * share).sum((1, 2)), alpha=self.alpha / rows)
 
     def after_step(self, network: Network, batch: Batch, gradient: Gradient) -> None:
-        logits = network.scratch["logits"][:, : batch.size]
-        width = logits.new_full(batch.y.shape, network.n_classes)
-        self.buffer(network).add(batch, logits=logits, width=width)
+        _, places = network.scratch["coming"].popleft()
+        width = batch.x.new_full(batch.y.shape, network.n_classes)
+        self.buffer(network).fill(places, logits=network.scratch["logits"], width=width)
 
     def check(self, network: Network) -> None:
         buffer = self.buffer(network)

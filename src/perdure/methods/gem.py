@@ -39,7 +39,7 @@ class GEM(Method):
 
     title = "GEM"
     looks_ahead = True
-    gradients_held = 50
+    gradients_held = 25
 
     def __post_init__(self) -> None:
         self._require_at_least(memory=1, margin=0)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from perdure.methods.replay import Replay
 from perdure.network import Batch, Network
 
@@ -36,10 +34,8 @@ class MIR(Replay):
             drawn = buffer.draw(self.candidates)
             with network.keeping_statistics():
                 gradient = network.gradient(network.loss(batch))
-            with torch.no_grad(), network.evaluating():
-                before = drawn.losses(network.scores(drawn))
-                with network.stepped(gradient):
-                    rise = drawn.losses(network.scores(drawn)) - before
+            before, after = map(drawn.masked, network.logits_around(gradient, drawn.x))
+            rise = drawn.losses(after) - drawn.losses(before)
             worst = rise.argsort(dim=1, descending=True, stable=True)[:, : self.replay]
             both = batch.joined(drawn.at(worst))
         buffer.add(batch)

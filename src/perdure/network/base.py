@@ -216,10 +216,19 @@ class Network(ABC):
     @contextmanager
     def stepped(self, gradient: Gradient) -> Iterator[None]:
         """Evaluate after one virtual step of plain SGD, which leaves no trace."""
-        with _restoring(list(self.parameters.values())), self.evaluating():
-            for name, parameter in self.parameters.items():
-                parameter.addcmul_(dense(gradient[name]), per_seed(self.rate, parameter), value=-1)
+        moved = {name: weights for name, weights in self.parameters.items() if name in gradient}
+        with _restoring(list(moved.values())), self.evaluating():
+            for name, weights in moved.items():
+                weights.addcmul_(dense(gradient[name]), per_seed(self.rate, weights), value=-1)
             yield
+
+    @torch.no_grad()
+    def logits_around(self, gradient: Gradient, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The `logits` in evaluation mode as they are, and once `stepped`. It shares their work."""
+        with self.evaluating():
+            before = self.logits(x)
+        with self.stepped(gradient):
+            return before, self.logits(x)
 
     @abstractmethod
     def frozen(self) -> Self:

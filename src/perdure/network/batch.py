@@ -53,8 +53,8 @@ class Batch:
 
     def losses(self, scores: Tensor) -> Tensor:
         """Each row's cross-entropy [seeds, rows], for `scores` [seeds, rows, classes]."""
-        by_row = functional.cross_entropy(scores.flatten(0, 1), self.y.flatten(), reduction="none")
-        return by_row.view_as(self.y)
+        # With the rows last, PyTorch vectorises over them, and not over a few classes.
+        return functional.cross_entropy(scores.mT, self.y, reduction="none")
 
     def loss(self, scores: Tensor) -> Tensor:
         """Each seed's weighted sum of `losses`, [seeds]."""

@@ -17,6 +17,9 @@ _ALWAYS_KEPT = ("x", "y", "tasks")
 _EXTRA = "buffer."
 _MOST_SEEN = 1 << 53
 
+Places = tuple[Tensor, Tensor, Tensor]
+"""For each row that was kept: its seed, its slot, and its position among the rows offered."""
+
 
 class Buffer:
     """Rows kept for replay, each seed's own.
@@ -72,28 +75,33 @@ class Buffer:
 
     # Writing
 
-    def add(self, batch: Batch, **columns: Tensor) -> None:
+    def add(self, batch: Batch, **columns: Tensor) -> Places:
         """Offer a step's rows, with further `columns` [seeds, rows, ...] such as their logits.
 
         A column that widens, as logits do with new classes, is padded with zeros. The balanced
         policies keep the rows of lowest `priority` in each class or task, which is random unless
-        it is given as a column.
+        it is given as a column. It returns where the rows went, for `fill`.
         """
         if self.policy == "reservoir" and not self:  # Seeds of a stack can differ in their steps.
             self._state["seen"] = batch.y.new_zeros(len(batch.y))
-        positions = torch.arange(batch.size, device=batch.y.device).expand_as(batch.y)
-        self._offer(batch.y, batch.x, positions, columns)
+        return self._offer(batch.y, columns | {"x": batch.x})
+
+    def fill(self, places: Places, **columns: Tensor) -> None:
+        """Write further `columns` of the rows that `add` was offered, in the order of the adds."""
+        self._write(places, columns, len(self))
 
     def add_task(self, task: Task, **columns: Tensor) -> None:
         """Offer all of a task's rows, as `add` does. Only those that are kept are built."""
         order = self._network.order(task)
         columns = {name: rows_at(column, order) for name, column in columns.items()}
-        self._offer(task.y.to(order.device).gather(1, order), task, order, columns)
+        seeds, slots, rows = self._offer(task.y.to(order.device).gather(1, order), columns)
+        if len(seeds):  # Each seed's rows are built side by side.
+            nth = torch.arange(len(seeds), device=seeds.device) - torch.searchsorted(seeds, seeds)
+            positions = order.new_zeros(len(order), int(nth.max()) + 1)
+            positions[seeds, nth] = order[seeds, rows]
+            self.fill((seeds, slots, nth), x=self._network.batch(task, positions).x)
 
-    def _offer(
-        self, y: Tensor, source: Tensor | Task, positions: Tensor, columns: dict[str, Tensor]
-    ) -> None:
-        """`positions` [seeds, n] says where in `source` the inputs of the labels `y` are."""
+    def _offer(self, y: Tensor, columns: dict[str, Tensor]) -> Places:
         network = self._network
         new = {"y": y, "tasks": torch.full_like(y, network.task), **columns}
         if self.policy in _BALANCED_BY:
@@ -106,21 +114,15 @@ class Buffer:
                 self._reservoir(y.shape) if self.policy == "reservoir" else self._first(y.shape)
             )
         by_seed, by_slot = np.nonzero(takers >= 0)
-        if not len(by_seed):
-            return
         seeds, slots, rows = network.stacked([by_seed, by_slot, takers[by_seed, by_slot]])
-        new = {name: column.detach()[seeds, rows] for name, column in new.items()}
-        if isinstance(source, Task):  # Each seed's rows are built side by side.
-            places = torch.arange(len(seeds), device=seeds.device) - torch.searchsorted(
-                seeds, seeds
-            )
-            at = positions.new_zeros(len(y), int(places.max()) + 1)
-            at[seeds, places] = positions[seeds, rows]
-            source, rows = network.batch(source, at).x, places
-        new["x"] = source[seeds, rows]
-        for name, part in new.items():
-            shape = (*takers.shape, *part.shape[1:])
-            self._with_room(_key(name), part, shape)[seeds, slots] = part
+        self._write((seeds, slots, rows), new, takers.shape[1])
+        return seeds, slots, rows
+
+    def _write(self, places: Places, columns: dict[str, Tensor], length: int) -> None:
+        seeds, slots, rows = places
+        for name, column in columns.items() if len(seeds) else ():
+            shape = (len(column), length, *column.shape[2:])
+            self._with_room(_key(name), column, shape)[seeds, slots] = column.detach()[seeds, rows]
 
     def _with_room(self, key: str, like: Tensor, shape: tuple[int, ...]) -> Tensor:
         """The column at its new length. It doubles behind the scenes, as a list does."""
@@ -139,7 +141,9 @@ class Buffer:
     # A policy gives [seeds, new length]: the offered row that takes each slot, or −1 for none.
 
     def _appending(self, seeds: int, rows: int) -> np.ndarray:
-        return np.tile(np.arange(-len(self), rows).clip(-1), (seeds, 1))
+        takers = np.full((seeds, len(self) + rows), -1)
+        takers[:, len(self) :] = np.arange(rows)
+        return takers
 
     def _first(self, offered: torch.Size) -> np.ndarray:
         kept = int((self._state["tasks"][0] == self._network.task).sum()) if len(self) else 0
@@ -151,9 +155,10 @@ class Buffer:
         self._state["seen"], room = count + offered[1], min(offered[1], self.memory - len(self))
         takers, rows = self._appending(offered[0], room), np.arange(room, offered[1])
         counts, randoms = count.expand(offered[0]).tolist(), self._network.random("reservoir")
-        for taker, seen, random in zip(takers, counts, randoms, strict=True):
-            slots = random.integers(seen + rows + 1)
-            np.maximum.at(taker, slots[slots < self.memory], rows[slots < self.memory])
+        bounds = zip(randoms, np.add.outer(counts, rows + 1), strict=True)
+        slots = np.array([random.integers(bound) for random, bound in bounds])
+        seeds, taken = np.nonzero(slots < self.memory)
+        np.maximum.at(takers, (seeds, slots[seeds, taken]), rows[taken])
         return takers
 
     def _balanced(self, groups: Tensor, priority: Tensor) -> np.ndarray:

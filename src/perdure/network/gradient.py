@@ -40,6 +40,10 @@ class Factored:
         is_by_output = self.inputs is not None and factor.dim() == 3 and factor.shape[-1] == 1
         return self.times(factor.mT) if is_by_output else dense(self) * factor
 
+    def __getitem__(self, seeds: Tensor) -> "Factored":
+        inputs = None if self.inputs is None else self.inputs.index_select(0, seeds)
+        return Factored(self.errors[seeds], inputs, None, self.rest and self.rest[seeds])
+
     def __add__(self, other: "Factored | Tensor") -> Tensor:
         return dense(self) + dense(other)
 

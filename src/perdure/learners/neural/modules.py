@@ -3,7 +3,7 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +53,10 @@ class HeadEngine(Engine):
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         logits: Tensor = self.module.readout(self.features(x, masks))
         return logits
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        has_modes = self._spec.dropout or "bn" in self._spec.options
+        return super().evaluating() if has_modes else nullcontext()
 
     def mask_shape(self) -> tuple[int, int]:
         return self._spec.depth, self._spec.hidden

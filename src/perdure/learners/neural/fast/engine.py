@@ -140,6 +140,18 @@ class FastEngine(HeadEngine):
             self._move(name, gradient[name])
         return loss.detach(), gradient
 
+    @torch.no_grad()
+    def logits_around(self, gradient: Gradient, x: Tensor) -> tuple[Tensor, Tensor]:
+        entry = gradient[ENTRY]
+        if not isinstance(entry, Factored) or entry.inputs is None or entry.rest:
+            return super().logits_around(gradient, x)
+        x, entered = self._enter(x)
+        moved = entered.baddbmm(product(x, entry.inputs.mT), entry.errors * self._step)
+        with self.evaluating():
+            before = self.module.readout(self._after_entry(x, entered))
+        with self.stepped({name: part for name, part in gradient.items() if name != ENTRY}):
+            return before, self.module.readout(self._after_entry(x, moved))
+
     def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
         with self.evaluating():
             self.gradient(loss())

@@ -46,8 +46,8 @@ class HeldUpdates:
         """The layer's input, and that times the weight, for this step's rows or pinned ones."""
         done, pinned = self._done, self._pinned
         if pinned and x is pinned.x:
-            output = self._pinned_outputs.baddbmm(pinned.overlaps, self._pinned_moves)
-            return pinned.inputs, output.baddbmm_(self._across[:, :done].mT, self._moves[:, :done])
+            output = self._pinned_outputs.baddbmm(self._across[:, :done].mT, self._moves[:, :done])
+            return pinned.inputs, output
         if x is not self.waiting[0].x:
             return None
         output = self._outputs[0]
@@ -60,7 +60,9 @@ class HeldUpdates:
     def holds(self, delta: Tensor, x: Tensor, step: Tensor) -> bool:
         """Take on the update `step` δᵀx, if `x` is this step's rows or the pinned ones."""
         if self._pinned and x.is_set_to(self._pinned.inputs):
-            self._pinned_moves.addcmul_(delta, step)
+            self._pinned_moves += (moves := delta * step)
+            if len(self.waiting) > 1:
+                add_product(self._pinned_outputs, self._pinned.overlaps, moves)
             return True
         if not x.is_set_to(self._inputs[0]):
             return False
