@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from perdure import Model
-from released.cases import DATA, HERE, MODELS, RUNS, figures, lesson
+from released.cases import DATA, HERE, MODELS, RUNS, figures, lesson, signatures
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
 
@@ -56,3 +56,11 @@ def test_a_released_model_predicts_as_it_did_and_takes_a_lesson(name, tmp_path):
 def test_a_documented_program_still_runs(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert runpy.run_path(shutil.copy(program, "example.py"), run_name="example")
+
+
+def test_every_released_call_keeps_its_arguments():
+    found = signatures()
+    for name, pinned in json.loads((HERE / "signatures.json").read_text()).items():
+        positional = found[name]["positional"]
+        assert positional[: len(pinned["positional"])] == pinned["positional"], name
+        assert set(pinned["named"]) <= {*positional, *found[name]["named"]}, name

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -197,15 +197,9 @@ class Network(ABC):
 
     # Other states of the network
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def evaluating(self) -> AbstractContextManager[None]:
         """Score rows independently of each other, leaving batch statistics as they are."""
-        was_training = self.module.training
-        self.module.eval()
-        try:
-            yield
-        finally:
-            self.module.train(was_training)
+        return _in_evaluation_mode(self.module)
 
     @contextmanager
     def keeping_statistics(self) -> Iterator[None]:
@@ -287,6 +281,16 @@ class Network(ABC):
         ):
             raise PerdureError(f"its tensors are not those of its method, which keeps {name!r}")
         return found
+
+
+@contextmanager
+def _in_evaluation_mode(module: nn.Module) -> Iterator[None]:
+    was_training = module.training
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train(was_training)
 
 
 @contextmanager

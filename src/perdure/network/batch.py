@@ -49,7 +49,9 @@ class Batch:
         """Scores from `logits` [seeds, rows, classes]: −∞ for the outputs that do not compete."""
         return logits if self.offset is None else logits + self.offset
 
-    competing = masked
+    def competing(self, scores: Tensor) -> Tensor:
+        """The same as `masked`."""
+        return self.masked(scores)
 
     def losses(self, scores: Tensor) -> Tensor:
         """Each row's cross-entropy [seeds, rows], for `scores` [seeds, rows, classes]."""
