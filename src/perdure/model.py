@@ -84,9 +84,7 @@ class Model(Reviewer):
         knowledge = self._knowledge
         if not (knowledge and knowledge.labels):
             return f"<Model {chosen_settings(self._keywords)[0]}, not taught yet>"
-        classes, examples = len(knowledge.predicted), knowledge.examples
-        taught = f"{classes:,} class{'es' * (classes != 1)} from {examples:,} examples"
-        return f"<Model {knowledge.settings.stored()['head']}: {taught} of {knowledge.description}>"
+        return f"<Model {knowledge.settings.stored()['head']}: {knowledge}>"
 
     @property
     def classes(self) -> list[str]:

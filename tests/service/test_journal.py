@@ -11,7 +11,7 @@ from perdure.model import Model
 from perdure.teaching import journal, model_file
 from perdure.teaching.changes import Drop, Learn, Rename
 from perdure.teaching.rows import Rows
-from service.serving import blobs, numbers_model
+from service.serving import blobs, numbers_model, post, running
 
 PROBES = blobs(20, seed=99)[0]
 
@@ -130,3 +130,18 @@ def test_a_line_that_did_not_reach_the_disk_is_taken_out(numbers, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         append(numbers, lesson(2))
     assert examples(numbers) == 34
+
+
+def test_erasing_a_running_services_lesson_leaves_no_file_that_holds_it(numbers):
+    def teach(x, y):
+        post(client, "/learn", inputs=x.tolist(), labels=y)
+
+    private = blobs(4, 1, "d")
+    with running(numbers) as client:
+        teach(*private)
+        with Model.editing(numbers) as model:
+            assert model.erase(*private).counts == {"d": 4}
+        assert [file.name for file in numbers.parent.glob(f"{numbers.name}*")] == [numbers.name]
+        teach(*blobs(5, 2))
+    assert Model.load(numbers).classes == Model.revert(numbers).classes == ["a", "b", "c"]
+    assert Model.revert(numbers).info()["examples"] == 35

@@ -95,11 +95,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         call: str = super().__repr__(N_CHAR_MAX)
-        if not self.__sklearn_is_fitted__():
-            return call
-        classes, knowledge = len(self.classes_), self._taught
-        taught = f"{classes:,} class{'es' * (classes != 1)} from {knowledge.examples:,} examples"
-        return f"<{call}: {taught} of {knowledge.description}>"
+        return f"<{call}: {self._taught}>" if self.__sklearn_is_fitted__() else call
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Forget everything, and learn `X` [rows, features] with labels `y` as a first lesson."""

@@ -74,6 +74,10 @@ class Knowledge:
         problem = problem_of(description, seed, device)
         return cls(settings.for_new_model(problem).learner(problem), description)
 
+    def __str__(self) -> str:
+        classes = f"{len(self.predicted):,} class{'es' * (len(self.predicted) != 1)}"
+        return f"{classes} from {self.examples:,} examples of {self.description}"
+
     def blank(self) -> "Knowledge":
         """Knowledge of nothing, which reads its inputs as this does."""
         return Knowledge(self.learner.blank(), self.description)
