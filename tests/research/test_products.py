@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.neural.fast import products
 from research.samples import blobs, task_for
@@ -62,3 +63,14 @@ def test_float32_training_follows_float64(calls, method):
         states.append(learner.network.parameters)
     assert calls
     torch.testing.assert_close(*states, rtol=0, atol=1e-5, check_dtype=False)
+
+
+def test_a_recorded_step_follows_the_reference_when_its_hidden_layers_are_large(calls):
+    spec, states = HeadSpec.parse("mlp", hidden=200), []
+    for fast in (True, False):
+        learner = GradientLearner(spec, 8, 5, "naive", (0, 1), 0.001, 64, fast=fast)
+        calls.clear()
+        learner.learn(task_for(2, *blobs(640, 8, [0, 2, 3])))
+        assert bool(calls) == fast
+        states.append(learner.network.parameters)
+    torch.testing.assert_close(*states, rtol=0, atol=1e-5)

@@ -35,8 +35,7 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total.baddbmm_(left, right)
         return
     for one, a, b in zip(total, left, right, strict=True):
-        if a.count_nonzero():  # GEM adds nothing for a seed whose step it does not turn.
-            one.add_(_by_onednn(a, b))
+        one.add_(_by_onednn(a, b))
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
