@@ -165,6 +165,17 @@ def test_adam_runs_without_its_private_kernel(untried, monkeypatch):
         assert not isinstance(GradientLearner("mlp", 9, 2, optimizer="adam").network, FastEngine)
 
 
+@pytest.mark.parametrize("flushes", [True, False])
+def test_adam_leaves_the_programs_subnormal_numbers_as_they_were(flushes):
+    torch.set_flush_denormal(flushes)
+    try:
+        learner = GradientLearner("mlp", 12, 2, seeds=[0], optimizer="adam")
+        learner.learn(task_for(1, *blobs(30, 12, [0, 1])))
+        assert (sys.float_info.min / 2 == 0) == flushes
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_the_environment_switches_the_fast_path_off(monkeypatch):
     monkeypatch.setenv("PERDURE_FAST", "0")
     assert not isinstance(learner_for("mlp", *NARROW).network, FastEngine)
