@@ -128,6 +128,12 @@ def rival(name: str, python: str) -> Iterator[Callable[[dict[str, Any]], Figures
         yield ask
 
 
+def with_fewer_tests(data: perdure.Dataset) -> perdure.Dataset:
+    """The pixels stay bytes, as in any run. Reading `x_train` would turn them into floats."""
+    x_train, x_test = data.stored("train"), data.stored("test")[:TEST_ROWS]
+    return replace(data, x_train=x_train, x_test=x_test, y_test=data.y_test[:TEST_ROWS])
+
+
 def save_seed(scenario: Scenario, data: perdure.Dataset, seed: int, path: Path) -> None:
     sequence = TaskSequence(scenario, data, [seed])
     network = GradientLearner("mlp", data.n_features, data.n_classes, seeds=[seed]).network
@@ -202,8 +208,7 @@ def main() -> None:
     parser.add_argument("--method", action="append", choices=CASES)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    data, peaks = perdure.load_dataset(options.data), Peaks()
-    data = replace(data, x_test=data.x_test[:TEST_ROWS], y_test=data.y_test[:TEST_ROWS])
+    data, peaks = with_fewer_tests(perdure.load_dataset(options.data)), Peaks()
     with (
         rival("avalanche", options.avalanche or avalanche_python()) as avalanche,
         rival("plain", sys.executable) as plain,

@@ -1,8 +1,8 @@
 """Large products of stacked matrices, by the fastest library that PyTorch carries.
 
 PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses
-it on any processor, and there is twice as fast. Each seed has its own call, so it rounds the same
-way in any stack.
+it, and there is twice as fast. On Intel's, MKL is as fast, and adds in place. Each seed has its own
+call to oneDNN, so it rounds the same way in any stack.
 """
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 USES_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    # Older versions of PyTorch do not name the processor.
+    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 # Multiplications for one seed. Below this, oneDNN's 15 µs for each call outweigh its gain.
