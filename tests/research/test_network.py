@@ -117,7 +117,9 @@ def test_a_frozen_copy_and_a_virtual_step_leave_no_trace(fast):
     with network.stepped(gradient):
         virtual = network.logits(BATCH.x)[-1]
     around = [logits[-1] for logits in network.logits_around(gradient, BATCH.x)]
-    torch.testing.assert_close(around, [initial, virtual])
+    unstepped = copy.deepcopy(plain).train()
+    unstepped(X[:6])  # The gradient's own pass has moved the running statistics.
+    torch.testing.assert_close(around, [unstepped.eval()(X[:6]), virtual])
     torch.testing.assert_close(learner.state(), before, rtol=0, atol=0)
     train(plain.train(), [(X[:6], Y[:6])], RATE)
     torch.testing.assert_close(virtual, plain.eval()(X[:6]))

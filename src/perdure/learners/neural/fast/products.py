@@ -8,11 +8,12 @@ call to oneDNN, so it rounds the same way in any stack.
 import torch
 from torch import Tensor
 
+# Older versions of PyTorch do not name the processor.
+PROCESSOR: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()
 USES_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    # Older versions of PyTorch do not name the processor.
-    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    and "Intel" not in PROCESSOR.get("cpu_name", "")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 # Multiplications for one seed. Below this, oneDNN's 15 µs for each call outweigh its gain.
