@@ -5,11 +5,13 @@ it, and there is twice as fast. On Intel's, MKL is as fast, and adds in place. E
 call to oneDNN, so it rounds the same way in any stack.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 # Older versions of PyTorch do not name the processor.
-PROCESSOR: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()
+PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 USES_ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
