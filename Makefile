@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
+# Packages are installed uncompiled, so Python must be free to cache the modules that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-oldest lint reference
 
@@ -30,10 +32,8 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-# pip compiles on one core, and compileall on all. A few packages ship files that do not compile.
 .venv/has-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests?/' .venv/lib src runtime/src || true
 	touch $@ .venv/has-package
 
 # Every `name>=version` in pyproject.toml is held at that version.
