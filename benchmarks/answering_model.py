@@ -23,7 +23,7 @@ from answering_contenders import ENCODER, milliseconds, read, size_of
 
 import perdure_runtime
 from perdure import Model
-from perdure.inputs.encoders.loading import load_text_encoder
+from perdure.encoders.loading import load_text_encoder
 
 
 def shuffled(path):

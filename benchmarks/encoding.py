@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from perdure.inputs.encoders.loading import load_image_encoder
-from perdure.inputs.encoders.running import encode_pictures
-from perdure.inputs.folders import all_pictures
-from perdure.inputs.notices import Notices
+from perdure.data.folders import all_pictures
+from perdure.data.notices import Notices
+from perdure.encoders.loading import load_image_encoder
+from perdure.encoders.running import encode_pictures
 
 
 def made_up_photographs(folder, count):

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.inputs.encoders.kept import Encoders
-from perdure.inputs.encoders.running import encode_pictures
-from perdure.inputs.notices import Notices
+from perdure.data.notices import Notices
+from perdure.encoders.kept import Encoders
+from perdure.encoders.running import encode_pictures
 
 DRAWS = 200
 

@@ -10,28 +10,28 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-PAGE = Path(__file__).with_name("reference.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 PACKAGES = ("perdure", "perdure.heads", "perdure.network", "perdure.methods", "perdure.service")
 OPENING = """# Reference
 
 The public API is each name below, and the commands with their flags. [The two
-promises](compatibility.md) cover it. This page is generated from the docstrings.
+promises](../compatibility.md) cover it. This page is generated from the docstrings.
 """
 RETURNED = (
-    "perdure.inputs.chunks:ReadOptions",
-    "perdure.teaching.report:LessonReport",
-    "perdure.teaching.answers:Answers",
-    "perdure.teaching.answers:Answer",
-    "perdure.teaching.evaluation:Evaluation",
-    "perdure.teaching.comparison:Comparison",
-    "perdure.teaching.review.suggestions:Suggestions",
-    "perdure.teaching.review.suggestions:Suggestion",
-    "perdure.teaching.review.audit:Audit",
-    "perdure.teaching.review.audit:Suspect",
-    "perdure.teaching.review.audit:Lookalikes",
-    "perdure.teaching.review.calibrating:CalibrationReport",
-    "perdure.teaching.review.erasure:Erasure",
-    "perdure.inputs.description:InputDescription",
+    "perdure.data.chunks:ReadOptions",
+    "perdure.analysis.report:LessonReport",
+    "perdure.analysis.answers:Answers",
+    "perdure.analysis.answers:Answer",
+    "perdure.analysis.evaluation:Evaluation",
+    "perdure.analysis.comparison:Comparison",
+    "perdure.analysis.suggestions:Suggestions",
+    "perdure.analysis.suggestions:Suggestion",
+    "perdure.analysis.audit:Audit",
+    "perdure.analysis.audit:Suspect",
+    "perdure.analysis.audit:Lookalikes",
+    "perdure.analysis.calibrating:CalibrationReport",
+    "perdure.analysis.erasure:Erasure",
+    "perdure.data.description:InputDescription",
     "perdure.learners.gradient:GradientLearner",
     "perdure.bench.scenario:Scenario",
     "perdure.bench.sweep:Resources",

@@ -15,7 +15,7 @@ import perdure
 from perdure.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
 
@@ -57,7 +57,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch, capsys):
 
 def test_the_example_study_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (study,) = blocks(ROOT / "docs" / "experiments.md", "toml")
+    (study,) = blocks(ROOT / "docs" / "reference" / "experiments.md", "toml")
     Path("study.toml").write_text(study)
     perdure_command("perdure run study.toml --seeds 1", monkeypatch)
     assert len(Path("results/summary.csv").read_text().splitlines()) == 1 + 9

@@ -14,7 +14,7 @@ from perdure.bench.report.tables import Table, size_text, table_of
 from perdure.bench.summary import Row, by_benchmark, paired, read_summary
 
 HERE = Path(__file__).parent
-LEDGER = HERE.parent / "reproduction.md"
+LEDGER = HERE.parent / "reference" / "reproduction.md"
 SPLIT_TABLES = HERE / "split-tables.md"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from perdure.analysis.comparison import HarmfulLessonError
     from perdure.bench.dataset import Dataset
     from perdure.bench.diagnostics import activation_drift, switch_trace
     from perdure.bench.experiment import Experiment
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from perdure.model import Model
     from perdure.network import Buffer
     from perdure.task import Task
-    from perdure.teaching.comparison import HarmfulLessonError
 
 # Each is imported on first use, so that only what needs PyTorch waits for it.
 _MODULES = {
@@ -49,7 +49,7 @@ _MODULES = {
     "model": ["Model"],
     "network": ["Buffer"],
     "task": ["Task"],
-    "teaching.comparison": ["HarmfulLessonError"],
+    "analysis.comparison": ["HarmfulLessonError"],
 }
 __all__ = [
     "LWN",

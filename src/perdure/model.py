@@ -8,10 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from perdure.errors import PerdureError, unknown
-from perdure.inputs.chunks import LabelUse
-from perdure.inputs.devices import checked_device
-from perdure.inputs.sources import (
+from perdure.analysis.answers import Answers, Prediction, answers_for
+from perdure.analysis.batches import replayable, spans
+from perdure.analysis.comparison import compare, require_harmless
+from perdure.analysis.embedding import save_features
+from perdure.analysis.evaluation import Evaluation, evaluate
+from perdure.analysis.report import LessonReport, Sample
+from perdure.analysis.sorting import sorted_into
+from perdure.classifier import (
+    chosen_settings,
+    conflict,
+    lesson_taught,
+    starting_point,
+)
+from perdure.core.reading import lesson_rows
+from perdure.core.state import State
+from perdure.data.chunks import LabelUse
+from perdure.data.sources import (
     Data,
     Encoders,
     InputDescription,
@@ -19,28 +32,15 @@ from perdure.inputs.sources import (
     Source,
     open_source,
 )
-from perdure.inputs.spreadsheets import UNSURE
+from perdure.data.spreadsheets import UNSURE
+from perdure.devices import checked_device
+from perdure.errors import PerdureError, unknown
+from perdure.export.bundle import export_bundle
 from perdure.learners.base import LearnerSettings
 from perdure.progress import Progress, silent
-from perdure.teaching import model_file
-from perdure.teaching.answers import Answers, Prediction, answers_for
-from perdure.teaching.batches import replayable, spans
-from perdure.teaching.bundle import export_bundle
-from perdure.teaching.classifier import (
-    chosen_settings,
-    conflict,
-    lesson_taught,
-    starting_point,
-)
-from perdure.teaching.comparison import compare, require_harmless
-from perdure.teaching.embedding import save_features
-from perdure.teaching.evaluation import Evaluation, evaluate
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.model_file import PathLike
-from perdure.teaching.reading import lesson_rows
-from perdure.teaching.report import LessonReport, Sample
-from perdure.teaching.review.reviewer import Reviewer, warn_if_stale
-from perdure.teaching.review.sorting import sorted_into
+from perdure.reviewer import Reviewer, warn_if_stale
+from perdure.store import model_file
+from perdure.store.model_file import PathLike
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
@@ -81,16 +81,16 @@ class Model(Reviewer):
         self.progress = progress
 
     def __repr__(self) -> str:
-        knowledge = self._knowledge
-        if not (knowledge and knowledge.labels):
+        state = self._state
+        if not (state and state.labels):
             return f"<Model {chosen_settings(self._keywords)[0]}, not taught yet>"
-        return f"<Model {knowledge.settings.stored()['head']}: {knowledge}>"
+        return f"<Model {state.settings.stored()['head']}: {state}>"
 
     @property
     def classes(self) -> list[str]:
         """The classes that are predicted, in the order of `predict_proba`'s columns."""
-        knowledge = self._knowledge
-        return knowledge.class_names if knowledge else []
+        state = self._state
+        return state.class_names if state else []
 
     @property
     def description(self) -> InputDescription:
@@ -124,7 +124,7 @@ class Model(Reviewer):
             raise PerdureError("The largest drop is from 0 to 100 points, and needs rows to check.")
         with self._writing:
             source = self.read(data, labels, "required", **reading)
-            before, sample = self.knowledge_for(source.description), Sample()
+            before, sample = self.state_for(source.description), Sample()
             checked = comparison = None
             if check is not None and before.labels:  # A first lesson has nothing to harm.
                 checked = replayable(self.read(check, check_labels))
@@ -171,14 +171,14 @@ class Model(Reviewer):
             sort_into: a folder, in which each picture is copied to a folder named after its class,
                 or after `unknown`. Nothing is overwritten.
         """
-        knowledge = self._taught
+        state = self._taught
         if min_confidence is not None and not 0 <= min_confidence <= 1:
             raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
         if top < 1:
             raise PerdureError(f"top must be at least 1, not {top}.")
-        warn_if_stale(knowledge)
+        warn_if_stale(state)
         source = self.read(data, None, "ignored", **reading)
-        answers = answers_for(knowledge, source, top, min_confidence, novelty)
+        answers = answers_for(state, source, top, min_confidence, novelty)
         return answers if sort_into is None else sorted_into(answers, data, sort_into, unknown)
 
     def predict(
@@ -192,12 +192,12 @@ class Model(Reviewer):
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Probabilities [rows, classes]. A row that cannot be used has NaN."""
-        knowledge, parts = self._taught, []
+        state, parts = self._taught, []
         for chunk in self.read(data, None, "ignored", **reading).chunks():
             rows = np.flatnonzero(chunk.usable)
-            parts.append(np.full((len(chunk.usable), len(knowledge.predicted)), np.nan))
-            for span in spans(len(rows), len(knowledge.labels)):
-                parts[-1][rows[span]] = knowledge.probabilities(chunk.features[span])
+            parts.append(np.full((len(chunk.usable), len(state.predicted)), np.nan))
+            for span in spans(len(rows), len(state.labels)):
+                parts[-1][rows[span]] = state.probabilities(chunk.features[span])
         return np.concatenate(parts)
 
     def evaluate(
@@ -207,18 +207,18 @@ class Model(Reviewer):
 
         `against` is another model, such as an earlier version, to list what was fixed and broken.
         """
-        knowledge = self._taught
-        warn_if_stale(knowledge)
+        state = self._taught
+        warn_if_stale(state)
         source = self.read(data, labels, "required", **reading)
         if against is None:
-            return evaluate(knowledge, source)
+            return evaluate(state, source)
         other, source, for_other = against._taught, replayable(source), None
-        if other.multi_label != knowledge.multi_label:
+        if other.multi_label != state.multi_label:
             raise PerdureError("The models cannot be compared: only one is a multi-label model.")
-        if knowledge.description.difference(other.description):
+        if state.description.difference(other.description):
             for_other = against.read(data, labels, "required", **reading)
-        evaluation = evaluate(knowledge, source)
-        return replace(evaluation, against=compare(other, knowledge, source, for_other))
+        evaluation = evaluate(state, source)
+        return replace(evaluation, against=compare(other, state, source, for_other))
 
     def embed(
         self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
@@ -232,8 +232,8 @@ class Model(Reviewer):
 
     def require_settings(self, **settings: Any) -> None:
         """Refuse settings other than the model's own, which cannot change after a lesson."""
-        if knowledge := self._knowledge:
-            why = conflict(knowledge.settings, knowledge.seed, settings, knowledge.learner.problem)
+        if state := self._state:
+            why = conflict(state.settings, state.seed, settings, state.learner.problem)
         else:
             why = conflict(*chosen_settings(self._keywords), settings)
         if why:
@@ -281,9 +281,9 @@ class Model(Reviewer):
         with model_file.editing(path, may_be_new=new is not None) as held:
             exists = held.exists()
             model = cls.load(held, device, progress) if exists or new is None else new
-            before = model._knowledge if exists else None
+            before = model._state if exists else None
             yield model
-            if model._knowledge is not before:
+            if model._state is not before:
                 model.save(held)
 
     @classmethod
@@ -294,21 +294,21 @@ class Model(Reviewer):
     # For the service and the commands, which work on rows that are already encoded
 
     @property
-    def knowledge(self) -> Knowledge | None:
+    def state(self) -> State | None:
         """All that has been learnt, as a value that never changes."""
-        return self._knowledge
+        return self._state
 
     @classmethod
-    def around(cls, knowledge: Knowledge, device: str = "cpu", progress: Progress = silent) -> Self:
-        """A model that holds `knowledge`."""
-        model = cls(knowledge.settings, seed=knowledge.seed, device=device, progress=progress)
-        return model._hold(knowledge)
+    def around(cls, state: State, device: str = "cpu", progress: Progress = silent) -> Self:
+        """A model that holds `state`."""
+        model = cls(state.settings, seed=state.seed, device=device, progress=progress)
+        return model._hold(state)
 
-    def knowledge_for(self, description: InputDescription) -> Knowledge:
-        """What a lesson of such input builds on: the model's knowledge, or that of nothing."""
-        if not (knowledge := self._knowledge):
+    def state_for(self, description: InputDescription) -> State:
+        """What a lesson of such input builds on: the model's state, or that of nothing."""
+        if not (state := self._state):
             return starting_point(self._keywords, description, self._device)
-        return replace(knowledge, description=description)
+        return replace(state, description=description)
 
     def read(
         self,
@@ -325,14 +325,14 @@ class Model(Reviewer):
         valid = [field.name for field in fields(ReadOptions)]
         for name in reading.keys() - valid:
             raise unknown("option", name, valid)
-        knowledge = self._knowledge
+        state = self._state
         return open_source(
             data,
             replace(ReadOptions(device=self._device), **reading),
             labels=labels,
             weights=sample_weight,
-            known=knowledge.description if knowledge else None,
-            classes=knowledge.names if knowledge else (),
+            known=state.description if state else None,
+            classes=state.names if state else (),
             label_use=use,
             encoders=self._encoders,
             progress=self.progress,

@@ -16,7 +16,7 @@ def text_encoder(tmp_path_factory):
 @pytest.fixture
 def encoded_pictures(monkeypatch):
     """Grows by one for each picture that is decoded for an encoder, which a cache hit avoids."""
-    from perdure.inputs.encoders import running
+    from perdure.encoders import running
 
     seen, original = [], running.open_picture
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
+from perdure.data.sources import ReadOptions, open_source
 from perdure.errors import PerdureWarning
-from perdure.inputs.sources import ReadOptions, open_source
 
 
 def read(

@@ -15,11 +15,10 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from inputs.samples import class_folders, noise, picture, read, write
-from perdure.bench import catalogue
+from perdure.bench import catalogue, downloads
 from perdure.bench.loading import load_dataset
+from perdure.data.cache import cache_folder
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.inputs import downloads
-from perdure.inputs.cache import cache_folder
 
 
 def idx_files(rows=6, side=4):

@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
+from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.inputs.devices import resolve_device
 
 
 def test_devices_without_a_gpu(monkeypatch):
@@ -33,7 +33,7 @@ def test_a_gpu_without_kernels_is_passed_over(monkeypatch):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_finding_no_gpu_does_not_import_pytorch():
     program = (
-        "import sys; from perdure.inputs.devices import resolve_device;"
+        "import sys; from perdure.devices import resolve_device;"
         "print(resolve_device('auto'), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"cpu", b"False"]

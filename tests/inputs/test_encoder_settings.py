@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 
 from inputs.samples import noise, picture, read, write
 from inputs.tiny_encoders import WORDS, static_folder, transformers_folder
+from perdure.data.pictures import read_pixels
 from perdure.errors import PerdureError
-from perdure.inputs.pictures import read_pixels
 
 MEAN, STD = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.3, 0.25])
 

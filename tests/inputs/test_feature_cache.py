@@ -8,10 +8,10 @@ import pytest
 
 from inputs.samples import class_folders, picture, read, write
 from inputs.tiny_encoders import timm_folder
-from perdure.inputs.cache import cache_folder
-from perdure.inputs.encoders import feature_cache
-from perdure.inputs.encoders.running import text_key
-from perdure.inputs.sources import ReadOptions, open_source
+from perdure.data.cache import cache_folder
+from perdure.data.sources import ReadOptions, open_source
+from perdure.encoders import feature_cache
+from perdure.encoders.running import text_key
 
 
 @pytest.fixture

@@ -13,15 +13,17 @@ import pandas as pd
 import pytest
 
 from inputs.samples import picture, read, write
+from perdure.data import limits
+from perdure.data.pictures import open_picture
+from perdure.data.sources import open_source
 from perdure.errors import PerdureError
-from perdure.inputs import limits
-from perdure.inputs.pictures import open_picture
-from perdure.inputs.sources import open_source
 from perdure_runtime.pictures import MAX_PIXELS
 
 
 def test_the_docs_state_the_limits_that_hold():
-    page = (Path(__file__).parents[2] / "docs" / "inputs.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "data.md").read_text(
+        encoding="utf-8"
+    )
     stated = re.findall(r"\| ([\d,]+) \|$", page.partition("## Limits")[2], re.MULTILINE)
     held = [value for name, value in vars(limits).items() if name.isupper()]
     assert stated == [f"{value:,}" for value in (*held, MAX_PIXELS)]
@@ -98,7 +100,7 @@ for name in "PIL timm transformers sentence_transformers huggingface_hub pandas 
     sys.modules[name] = None
 from perdure.bench.loading import load_dataset
 from perdure.errors import PerdureError
-from perdure.inputs.sources import open_source
+from perdure.data.sources import open_source
 for name in ("t.csv", "t.parquet", "t.xlsx", "t.npz"):
     print(next(open_source(name).chunks()).features.tolist())
 print(load_dataset("t.npz").x_train.tolist())

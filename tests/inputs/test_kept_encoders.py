@@ -14,10 +14,10 @@ import pytest
 from inputs.samples import noise, write
 from inputs.tiny_encoders import static_folder, timm_folder
 from perdure import Model
+from perdure.data.cache import cache_folder
+from perdure.encoders import copies, loading
+from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureWarning
-from perdure.inputs.cache import cache_folder
-from perdure.inputs.encoders import copies, loading
-from perdure.inputs.encoders.kept import Encoders
 from perdure_runtime.pictures import decode
 
 TEXTS = ["my card is lost", "where is the money", "the cafe", "transfer my money " * 20]

@@ -20,9 +20,9 @@ import pytest
 from PIL import Image
 
 from inputs.samples import noise, picture, read, write
+from perdure.data.sources import Inline, InputDescription, frame_features, is_mixed_frame
 from perdure.errors import PerdureError
 from perdure.features import Block
-from perdure.inputs.sources import Inline, InputDescription, frame_features, is_mixed_frame
 from perdure_runtime.cells import category_vector, cell_number
 
 MIXED = "age,city,paid,label\n31,Oslo,yes,a\n,Lima,no,b\n45.5,,yes,a\n"

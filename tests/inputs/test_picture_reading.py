@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from inputs.samples import class_folders, noise, picture, read, write
+from perdure.data.pictures import read_pixels
 from perdure.errors import PerdureError
-from perdure.inputs.pictures import read_pixels
 
 # How a camera stores an upright picture under each EXIF orientation.
 AS_STORED = {

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from inputs.samples import read, write
+from perdure.data.sources import InputDescription
 from perdure.errors import PerdureError
-from perdure.inputs.sources import InputDescription
 
 
 @pytest.fixture

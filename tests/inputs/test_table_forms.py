@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from inputs.samples import read, write
+from perdure.data.sources import InputDescription
 from perdure.errors import PerdureError
-from perdure.inputs.sources import InputDescription
 
 NUMBERS = "width,leaf area,label\n1.5,-2,café\n0.25,1200.5,tea\n3,7,café\n"
 FEATURES = [[1.5, -2], [0.25, 1200.5], [3, 7]]

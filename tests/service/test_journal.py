@@ -6,11 +6,11 @@ import stat
 import numpy as np
 import pytest
 
+from perdure.core.changes import Drop, Learn, Rename
+from perdure.core.rows import Rows
 from perdure.errors import PerdureError
 from perdure.model import Model
-from perdure.teaching import journal, model_file
-from perdure.teaching.changes import Drop, Learn, Rename
-from perdure.teaching.rows import Rows
+from perdure.store import journal, model_file
 from service.serving import blobs, numbers_model, post, running
 
 PROBES = blobs(20, seed=99)[0]

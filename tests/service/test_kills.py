@@ -15,7 +15,7 @@ import pytest
 
 from perdure.model import Model
 from perdure.service import app, live, serve
-from perdure.teaching import journal
+from perdure.store import journal
 from service.serving import blobs, client_of, eventually, post
 
 KILLS, CLIENTS = 50, 3

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from perdure.formats import tensor_file
+from perdure.store import tensor_file
 
 WIDTH = 96
 

@@ -15,9 +15,9 @@ from PIL import Image
 
 import perdure_runtime
 from perdure import Model
+from perdure.core.calibration import Calibration
 from perdure.errors import PerdureError
-from perdure.teaching import bundle as bundling
-from perdure.teaching.calibration import Calibration
+from perdure.export import bundle as bundling
 from perdure_runtime import InputError
 
 TEXTS = ["my card is lost", "where is the money", "the cafe", "transfer my money"]
@@ -60,7 +60,7 @@ def table(tmp_path_factory):
     model = Model(width=64)
     model.learn(*sales(200, 0), number=["Sold at"])
     calibration = Calibration(1.5, 0.9, min_confidence=0.7, max_novelty=0.6, rows=50)
-    model = Model.around(replace(model.drop("True True").knowledge, calibration=calibration))
+    model = Model.around(replace(model.drop("True True").state, calibration=calibration))
     model.export(folder := tmp_path_factory.mktemp("table") / "bundle", bundle=True)
     return model, folder
 
@@ -98,9 +98,9 @@ def test_bad_input_is_explained(table, inputs, message):
 def test_it_holds_none_of_the_sums(table):
     model, folder = table
     assert sorted(path.name for path in folder.iterdir()) == ["bundle.json", "readout.onnx"]
-    learner, held = model.knowledge.learner, (folder / "readout.onnx").read_bytes()
-    state = learner.state()
-    sums = [state[name] for name in learner.settings.for_learning & state.keys()]
+    learner, held = model.state.learner, (folder / "readout.onnx").read_bytes()
+    tensors = learner.state()
+    sums = [tensors[name] for name in learner.settings.for_learning & tensors.keys()]
     assert max(map(np.size, sums)) > 1_000
     for tensor in sums:
         if tensor.size > 200:  # Smaller ones are such things as the columns' centres.

@@ -11,10 +11,10 @@ from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from perdure.analysis.calibrating import thresholds
+from perdure.analysis.reliability import Claims
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
-from perdure.teaching.reliability import Claims
-from perdure.teaching.review.calibrating import thresholds
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
 
 NOISY = {"features": 16, "spread": 1.6}
@@ -197,7 +197,7 @@ def test_a_plot_replaces_a_plot_but_not_a_photograph(perdure, tmp_path):
 
 
 def test_thousands_of_classes_are_scored_a_few_rows_at_a_time(monkeypatch):
-    monkeypatch.setattr("perdure.teaching.batches.SCORES_AT_ONCE", 100_000)
+    monkeypatch.setattr("perdure.analysis.batches.SCORES_AT_ONCE", 100_000)
     x = np.random.default_rng(0).normal(size=(2_000, 64))
     model = Model(width=WIDTH)
     model.learn(x, range(2_000))

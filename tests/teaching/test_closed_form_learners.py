@@ -16,9 +16,9 @@ from sklearn.neighbors import NearestCentroid
 
 from perdure.errors import PerdureError
 from perdure.features import Block
-from perdure.learners.analytic import calibration, lapack
-from perdure.learners.analytic.random_layer import default_width, random_weights
-from perdure.learners.analytic.scatter import Scatter
+from perdure.learners.closed_form import calibration, lapack
+from perdure.learners.closed_form.random_layer import default_width, random_weights
+from perdure.learners.closed_form.scatter import Scatter
 from teaching.learners import accuracy, examples, lwn, new, numbered, reloaded, taught
 
 HEADS = ["exact:width=96", "ncm", "lda", "fecam"]

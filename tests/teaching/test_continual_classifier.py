@@ -14,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from perdure.core.history import LESSONS_LISTED
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.estimator import ContinualClassifier, ContinualMultiLabelClassifier
-from perdure.teaching.history import LESSONS_LISTED
 from teaching.lessons import WIDTH, blobs, same_state
 
 LEARNERS = [{"width": WIDTH}, {"head": "ncm"}, {"head": "mhc:0.1+lwn", "method": "er"}]

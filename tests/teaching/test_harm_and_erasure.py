@@ -12,12 +12,12 @@ import pytest
 from inputs import tiny_encoders
 from PIL import Image
 
+from perdure.analysis.comparison import HarmfulLessonError
+from perdure.analysis.sorting import folder_name
+from perdure.core.state import State
+from perdure.data.cache import cache_folder
 from perdure.errors import PerdureError
-from perdure.inputs.cache import cache_folder
 from perdure.model import Model
-from perdure.teaching.comparison import HarmfulLessonError
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.review.sorting import folder_name
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
@@ -71,10 +71,10 @@ def test_a_harmful_lesson_is_refused_though_its_new_class_raises_the_accuracy(pe
     perdure("learn", "m", "bad.npz", "--check", only_new, refused="None of the labels")
 
     model = Model.load("m")
-    before = model.knowledge
+    before = model.state
     with pytest.raises(HarmfulLessonError) as refused:
         model.learn("bad.npz", check=check)
-    assert model.knowledge is before
+    assert model.state is before
     assert refused.value.comparison.after > refused.value.comparison.before
     assert model.learn("bad.npz", check=check, max_drop=5 * lost).check.broken == {"a": lost}
     assert "check passed" in perdure("learn", "m", only_new, "--check", check, "--max-drop", 0).out
@@ -98,12 +98,12 @@ def test_a_new_class_is_no_duplicate_of_the_only_old_one():
 
 
 def test_a_report_scores_nothing_until_it_is_read_and_holds_no_old_model(monkeypatch):
-    scored, logits = [], Knowledge.logits
-    monkeypatch.setattr(Knowledge, "logits", lambda k, x: scored.append(len(x)) or logits(k, x))
+    scored, logits = [], State.logits
+    monkeypatch.setattr(State, "logits", lambda k, x: scored.append(len(x)) or logits(k, x))
     model = taught({"a": 5, "b": 5})
     assert model.learn(*blobs({"c": 5})).added == {"c": 5}
     assert not scored
-    first = weakref.ref(model.knowledge)
+    first = weakref.ref(model.state)
     reports = [model.learn(*blobs({name: 5})) for name in "def"]
     gc.collect()
     assert first() is None

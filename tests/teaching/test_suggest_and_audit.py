@@ -6,14 +6,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from perdure.analysis import batches, choosing
+from perdure.analysis.audit import audit
+from perdure.analysis.shortlist import Shortlist
+from perdure.classifier import starting_point
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure.model import Model
-from perdure.teaching import batches
-from perdure.teaching.classifier import starting_point
-from perdure.teaching.review import choosing
-from perdure.teaching.review.audit import audit
-from perdure.teaching.review.shortlist import Shortlist
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
@@ -128,7 +127,7 @@ def test_doubt_comes_from_a_model_that_was_taught_every_other_row(monkeypatch):
     for one in found[::30]:
         others = Model(width=WIDTH, scaling="rows")
         others.learn(np.delete(x, one.row, 0), np.delete(y, one.row))
-        scores = dict(zip("abc", others.knowledge.margins(x[[one.row]])[0], strict=True))
+        scores = dict(zip("abc", others.state.margins(x[[one.row]])[0], strict=True))
         assert one.likely == max(scores, key=scores.get)
         doubt = (1 - scores.pop(one.label) + max(scores.values())) / 2
         assert one.doubt == pytest.approx(np.clip(doubt, 0, 1), abs=1e-6)

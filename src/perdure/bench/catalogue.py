@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from perdure.inputs.cache import cache_folder
-from perdure.inputs.downloads import download, unpack
+from perdure.bench.downloads import download, unpack
+from perdure.data.cache import cache_folder
 from perdure.progress import Progress, silent
 
 

@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from perdure.data.labels import label_text
+from perdure.data.notices import listed
 from perdure.errors import PerdureError
-from perdure.inputs.labels import label_text
-from perdure.inputs.notices import listed
 from perdure.streams import stream
 
 PARTS = ("train", "test")

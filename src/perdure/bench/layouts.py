@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from perdure.data.arrays import check_finite, check_labels, check_numeric, find_array
+from perdure.data.folders import labelled_pictures, subfolders
+from perdure.data.labels import label_text
+from perdure.data.notices import Notices
 from perdure.errors import PerdureError
-from perdure.inputs.arrays import check_finite, check_labels, check_numeric, find_array
-from perdure.inputs.folders import labelled_pictures, subfolders
-from perdure.inputs.labels import label_text
-from perdure.inputs.notices import Notices
 
 
 @dataclass(frozen=True)

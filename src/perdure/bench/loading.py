@@ -8,14 +8,14 @@ import numpy as np
 from perdure.bench import catalogue
 from perdure.bench.dataset import Dataset, as_pixels
 from perdure.bench.layouts import Part, read_folder, read_npz
+from perdure.data.limits import MAX_FEATURES, check_classes, check_features, check_image_size
+from perdure.data.notices import Notices
+from perdure.data.pictures import UnreadablePicture, read_pixels
+from perdure.devices import resolve_device
+from perdure.encoders.base import ImageEncoder
+from perdure.encoders.loading import load_image_encoder
+from perdure.encoders.running import encode_pictures
 from perdure.errors import PerdureError
-from perdure.inputs.devices import resolve_device
-from perdure.inputs.encoders.base import ImageEncoder
-from perdure.inputs.encoders.loading import load_image_encoder
-from perdure.inputs.encoders.running import encode_pictures
-from perdure.inputs.limits import MAX_FEATURES, check_classes, check_features, check_image_size
-from perdure.inputs.notices import Notices
-from perdure.inputs.pictures import UnreadablePicture, read_pixels
 from perdure.progress import Progress, silent
 
 NAMES = ("digits", *catalogue.DOWNLOADS)

@@ -24,8 +24,8 @@ from perdure.bench.results import Result, Run, key_of
 from perdure.bench.scenario import Scenario
 from perdure.bench.sequence import TaskSequence
 from perdure.bench.training import Callback, Event, Training
+from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.inputs.devices import resolve_device
 from perdure.learners.base import Learner, LearnerSettings, Problem
 
 ALGORITHM_VERSION = 1

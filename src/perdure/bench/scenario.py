@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from perdure.bench.dataset import Dataset
+from perdure.data.labels import label_text
 from perdure.errors import PerdureError, unknown
-from perdure.inputs.labels import label_text
 from perdure.streams import stream
 
 CHOICES = {

@@ -20,8 +20,8 @@ from perdure.bench.stacks import stacks
 from perdure.bench.summary import SUMMARY
 from perdure.bench.training import Callback
 from perdure.bench.workers import all_cores, run_locally
+from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning, unknown
-from perdure.inputs.devices import resolve_device
 from perdure.progress import Progress, silent
 from perdure.storage import locked
 

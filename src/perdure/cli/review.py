@@ -40,8 +40,8 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score MODEL on labelled DATA, class by class, and plot its confusions and reliability."""
+    from perdure.analysis.plot_files import check_format
     from perdure.model import Model
-    from perdure.teaching.plot_files import check_format
 
     if plot:
         check_format(plot)

@@ -8,10 +8,10 @@ from perdure.cli.teaching_output import CLASSES_NAMED, counted, show, summary_of
 from perdure.cli.terminal import print_table, say
 
 if TYPE_CHECKING:
-    from perdure.teaching.comparison import Comparison
-    from perdure.teaching.evaluation import Evaluation
-    from perdure.teaching.review.audit import Audit
-    from perdure.teaching.review.calibrating import CalibrationReport
+    from perdure.analysis.audit import Audit
+    from perdure.analysis.calibrating import CalibrationReport
+    from perdure.analysis.comparison import Comparison
+    from perdure.analysis.evaluation import Evaluation
 
 CUTS_SHOWN = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 BROKEN_SHOWN = 10
@@ -85,7 +85,7 @@ def _show_cuts(evaluation: "Evaluation") -> None:
 
 
 def _show_comparison(comparison: "Comparison") -> None:
-    from perdure.teaching.sheets import as_cell
+    from perdure.analysis.sheets import as_cell
 
     show(f"\nAgainst the other model. {summary_of(comparison)}")
     fixed, broken = Counter(comparison.fixed), Counter(comparison.broken)

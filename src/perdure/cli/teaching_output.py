@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TextIO
 from rich.filesize import decimal
 
 from perdure.cli.terminal import print_table, printable, say
-from perdure.inputs.notices import listed
+from perdure.data.notices import listed
 
 if TYPE_CHECKING:
-    from perdure.inputs.description import InputDescription
+    from perdure.analysis.comparison import Comparison
+    from perdure.analysis.erasure import Erasure
+    from perdure.analysis.report import LessonReport
+    from perdure.data.description import InputDescription
     from perdure.model import Model
-    from perdure.teaching.comparison import Comparison
-    from perdure.teaching.report import LessonReport
-    from perdure.teaching.review.erasure import Erasure
 
 CLASSES_NAMED = 12
 CONFUSIONS_SHOWN = 5

@@ -7,15 +7,15 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array, column_or_1d
 
+from perdure.classifier import plain_label
+from perdure.core.history import RowLabel
+from perdure.core.rows import Rows
+from perdure.data.arrays import check_finite
+from perdure.data.chunks import rows_per_chunk
+from perdure.data.description import InputDescription
+from perdure.data.labels import label_text, row_weights
 from perdure.errors import PerdureError
-from perdure.formats.model import Label
-from perdure.inputs.arrays import check_finite
-from perdure.inputs.chunks import rows_per_chunk
-from perdure.inputs.description import InputDescription
-from perdure.inputs.labels import label_text, row_weights
-from perdure.teaching.classifier import plain_label
-from perdure.teaching.history import RowLabel
-from perdure.teaching.rows import Rows
+from perdure.store.schema import Label
 
 
 class Targets(NamedTuple):

@@ -10,27 +10,27 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from perdure.errors import PerdureError
-from perdure.estimator.arguments import Targets, blocks, lesson, single_labels
-from perdure.formats.model import Label
-from perdure.inputs.description import InputDescription
-from perdure.inputs.devices import checked_device
-from perdure.inputs.encoders.kept import Encoders
-from perdure.inputs.labels import label_text
-from perdure.inputs.notices import listed
-from perdure.inputs.sources import frame_features, is_mixed_frame
-from perdure.inputs.tables.memory import as_frame
-from perdure.learners.base import LearnerSettings
-from perdure.teaching import model_file
-from perdure.teaching.classifier import (
+from perdure.classifier import (
     Classifier,
     conflict,
     lesson_taught,
     plain_label,
     starting_point,
 )
-from perdure.teaching.knowledge import Knowledge, are_alike
-from perdure.teaching.model_file import PathLike
+from perdure.core.state import State, are_alike
+from perdure.data.description import InputDescription
+from perdure.data.labels import label_text
+from perdure.data.notices import listed
+from perdure.data.sources import frame_features, is_mixed_frame
+from perdure.data.tables.memory import as_frame
+from perdure.devices import checked_device
+from perdure.encoders.kept import Encoders
+from perdure.errors import PerdureError
+from perdure.estimator.arguments import Targets, blocks, lesson, single_labels
+from perdure.learners.base import LearnerSettings
+from perdure.store import model_file
+from perdure.store.model_file import PathLike
+from perdure.store.schema import Label
 
 NEVER = -1e30
 """The logit of a class that is declared but has no example. Differences from it stay finite."""
@@ -40,10 +40,10 @@ _ARRAYS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.floa
 class Outputs(NamedTuple):
     """What a prediction reads, in one piece, so that no lesson can come between its parts.
 
-    `places` has the position in `classes` of each class that the knowledge predicts.
+    `places` has the position in `classes` of each class that the state predicts.
     """
 
-    knowledge: Knowledge
+    state: State
     classes: np.ndarray
     places: list[int]
 
@@ -119,7 +119,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             sample_weight: for each row, where 2 counts as the row given twice.
         """
         with self._writing:
-            if before := self._knowledge:
+            if before := self._state:
                 x, keywords = self._features(X, before.description)[1], self._keywords(before.seed)
                 if why := conflict(before.settings, before.seed, keywords, before.learner.problem):
                     raise PerdureError(
@@ -167,7 +167,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Logits [rows, classes], or between two classes the second one's log-odds [rows]."""
-        logits = self._scores(X, Knowledge.logits)[1]
+        logits = self._scores(X, State.logits)[1]
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -176,17 +176,17 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
 
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        logarithms = self._scores(X, Knowledge.log_probabilities)[1]
+        logarithms = self._scores(X, State.log_probabilities)[1]
         return np.where(logarithms <= NEVER, -np.inf, logarithms)
 
     @classmethod
     def load(cls, path: PathLike, device: str = "cpu") -> Self:
         """Read a model file. One that was taught text or images takes its encoder's features."""
-        knowledge = model_file.load(path, checked_device(device))
-        if knowledge.multi_label != cls._multi_label:
-            other = f"Continual{'MultiLabel' * knowledge.multi_label}Classifier"
+        state = model_file.load(path, checked_device(device))
+        if state.multi_label != cls._multi_label:
+            other = f"Continual{'MultiLabel' * state.multi_label}Classifier"
             raise PerdureError(f"{path} holds a model for {other}, not for {cls.__name__}.")
-        return cls._around(knowledge, device)
+        return cls._around(state, device)
 
     # What the two kinds do differently
 
@@ -197,31 +197,31 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         return sorted(labels)
 
     def _adopt(self, fresh: Self) -> None:
-        """Take over what a first lesson settled, beside the knowledge."""
+        """Take over what a first lesson settled, beside the state."""
         self._declared = fresh._declared
 
     # The rest
 
     def _scores(
-        self, X: ArrayLike, score: Callable[[Knowledge, np.ndarray], np.ndarray]
+        self, X: ArrayLike, score: Callable[[State, np.ndarray], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The classes, and their scores [rows, classes]."""
         check_is_fitted(self)
-        knowledge, classes, places = self._outputs
-        x = self._features(X, knowledge.description)[1]
+        state, classes, places = self._outputs
+        x = self._features(X, state.description)[1]
         scores = np.full((x.shape[0], len(classes)), NEVER)
-        for rows, block in blocks(x, knowledge.description):
-            scores[rows, places] = score(knowledge, block)
+        for rows, block in blocks(x, state.description):
+            scores[rows, places] = score(state, block)
         return classes, scores
 
     @classmethod
-    def _around(cls, knowledge: Knowledge, device: str) -> Self:
-        stored, own = knowledge.settings.stored(), cls._get_param_names()
+    def _around(cls, state: State, device: str) -> Self:
+        stored, own = state.settings.stored(), cls._get_param_names()
         settings = {name: value for name, value in stored.items() if name in own}
-        return cls(random_state=knowledge.seed, device=device, **settings)._hold(knowledge)
+        return cls(random_state=state.seed, device=device, **settings)._hold(state)
 
     @property
-    def _taught(self) -> Knowledge:
+    def _taught(self) -> State:
         check_is_fitted(self)
         return super()._taught
 
@@ -229,24 +229,24 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         twin: Self = clone(self)
         return twin
 
-    def _hold(self, knowledge: Knowledge) -> Self:
-        description = knowledge.description
+    def _hold(self, state: State) -> Self:
+        description = state.description
         names = [column.name for column in description.mixed] or description.columns
-        self._knowledge = knowledge
+        self._state = state
         self.n_features_in_ = len(names) if names else description.n_features
         if names:
             self.feature_names_in_ = np.array(names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
-        if knowledge.labels:
+        if state.labels:
             known = {label_text(label): label for label in self._declared}
-            known |= dict(zip(knowledge.names, knowledge.labels, strict=True))
-            kept = {name: label for name, label in known.items() if name not in knowledge.dropped}
+            known |= dict(zip(state.names, state.labels, strict=True))
+            kept = {name: label for name, label in known.items() if name not in state.dropped}
             labels = self._ordered(list(kept.values() if are_alike(kept.values()) else kept))
             places = {label_text(label): place for place, label in enumerate(labels)}
             classes = np.array(labels)
-            self._outputs = Outputs(knowledge, classes, [places[n] for n in knowledge.class_names])
-            self.class_count_ = np.array([knowledge.counts.get(name, 0) for name in places])
+            self._outputs = Outputs(state, classes, [places[n] for n in state.class_names])
+            self.class_count_ = np.array([state.counts.get(name, 0) for name in places])
             self.classes_ = classes
         return self
 

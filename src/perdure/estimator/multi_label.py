@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.metrics import accuracy_score
 
+from perdure.classifier import plain_label
+from perdure.core.state import State
+from perdure.data.labels import label_text
+from perdure.data.tables.memory import as_frame
 from perdure.errors import PerdureError
 from perdure.estimator.arguments import Targets, require_y, single_labels
 from perdure.estimator.base import Estimator
-from perdure.formats.model import Label
-from perdure.inputs.labels import label_text
-from perdure.inputs.tables.memory import as_frame
-from perdure.teaching.classifier import plain_label
-from perdure.teaching.knowledge import Knowledge
+from perdure.store.schema import Label
 
 _SEVERAL = (list, tuple, set, frozenset, np.ndarray)
 
@@ -58,14 +58,14 @@ class ContinualMultiLabelClassifier(Estimator):
     ) -> Self:
         """Learn one more lesson. The arguments are those of `ContinualClassifier.partial_fit`."""
         with self._writing:
-            one_each = (self._one_each or not self._knowledge) and _several(y) is None
+            one_each = (self._one_each or not self._state) and _several(y) is None
             super().partial_fit(X, y, classes, sample_weight)
             self._one_each = one_each
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """1 for each label that a row has, and 0 for the others, [rows, labels]."""
-        classes, scores = self._scores(X, Knowledge.log_probabilities)
+        classes, scores = self._scores(X, State.log_probabilities)
         if self._one_each:
             return np.asarray(classes.take(scores.argmax(1)))
         return np.asarray(np.exp(scores) >= (self._taught.calibration.min_confidence or 0.5), int)
@@ -78,7 +78,7 @@ class ContinualMultiLabelClassifier(Estimator):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Each label's log-odds, [rows, labels]."""
         if not self._one_each:
-            return self._scores(X, Knowledge.logits)[1]
+            return self._scores(X, State.logits)[1]
         scores = self.predict_log_proba(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 

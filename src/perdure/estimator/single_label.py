@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from perdure.core.state import State
 from perdure.estimator.base import Estimator
-from perdure.teaching.knowledge import Knowledge
 
 
 class ContinualClassifier(Estimator):
@@ -43,5 +43,5 @@ class ContinualClassifier(Estimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable label for each row."""
-        classes, logits = self._scores(X, Knowledge.logits)
+        classes, logits = self._scores(X, State.logits)
         return np.asarray(classes.take(logits.argmax(1)))

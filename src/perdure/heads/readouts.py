@@ -9,7 +9,7 @@ from torch.nn import functional
 from perdure.heads.layers import Linear, glorot
 
 # Times a unit-length embedding, this gives each label weights of about Glorot's size. The paper
-# publishes no settings; docs/reproduction.md has the search that chose these.
+# publishes no settings; docs/reference/reproduction.md has the search that chose these.
 ENERGY_WEIGHT = math.sqrt(2)
 
 

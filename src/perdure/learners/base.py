@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from perdure.task import Task
 
-State = Mapping[str, np.ndarray]
+Tensors = Mapping[str, np.ndarray]
 _TASK_ROWS_AT_ONCE = 6_144
 
 
@@ -185,7 +185,7 @@ class Learner(ABC):
         """All that is needed, beside the settings and the problem, to predict and to learn on."""
 
     @abstractmethod
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: Tensors) -> None:
         """Take over a `state()` of this or an earlier release, for `problem.n_classes` outputs.
 
         It may come from a stranger's file, so check it, as `require_layout` does. To predict
@@ -313,7 +313,9 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def require_layout(state: State, layout: Mapping[str, tuple[str, tuple[int | None, ...]]]) -> None:
+def require_layout(
+    state: Tensors, layout: Mapping[str, tuple[str, tuple[int | None, ...]]]
+) -> None:
     """Refuse a state that lacks a tensor of `layout`, or has it with another type or shape.
 
     `layout` gives each name a NumPy type and a shape, in which None allows any length.

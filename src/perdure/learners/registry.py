@@ -13,10 +13,10 @@ from perdure.naming import read_settings
 
 # By name and not by import, so that only a network waits for PyTorch.
 BUILT_IN = {
-    "exact": "perdure.learners.analytic.settings:Exact",
-    "ncm": "perdure.learners.analytic.settings:NearestMean",
-    "lda": "perdure.learners.analytic.settings:LDA",
-    "fecam": "perdure.learners.analytic.settings:FeCAM",
+    "exact": "perdure.learners.closed_form.settings:Exact",
+    "ncm": "perdure.learners.closed_form.settings:NearestMean",
+    "lda": "perdure.learners.closed_form.settings:LDA",
+    "fecam": "perdure.learners.closed_form.settings:FeCAM",
 }
 _NETWORKS = "perdure.learners.neural.settings:NetworkSettings"
 _registered: dict[str, type[LearnerSettings]] = {}

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
+from perdure.data.notices import listed
 from perdure.errors import PerdureError, PerdureWarning, unknown
 from perdure.features import Block
-from perdure.inputs.notices import listed
 from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
-from perdure.learners.base import Problem, State, require_layout
+from perdure.learners.base import Problem, Tensors, require_layout
 
 SCALINGS = ("auto", "rows", "columns", "none")
 NARROW = 64
@@ -192,7 +192,7 @@ class Scaling:
             "scaling.varied": self.varied,
         }
 
-    def loaded(self, state: State) -> Self:
+    def loaded(self, state: Tensors) -> Self:
         """The scaling in a learner's state."""
         own = self.state()
         state = {"scaling.empty": own["scaling.empty"] & False, **state}

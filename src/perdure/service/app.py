@@ -14,7 +14,6 @@ from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from perdure.errors import PerdureError
-from perdure.formats.tensor_file import require_file
 from perdure.model import Model
 from perdure.service import routes
 from perdure.service.batching import Batcher
@@ -27,7 +26,8 @@ from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.schemas import Overview, Pixels, Problem
 from perdure.service.served import Served, ServedBundle
-from perdure.teaching.model_file import PathLike
+from perdure.store.model_file import PathLike
+from perdure.store.tensor_file import require_file
 
 PAGE = Path(__file__).with_name("page")
 RECENT_GUESSES = 30
@@ -113,8 +113,8 @@ def create_app(
     @app.get("/overview", tags=["answering"])
     def overview() -> Overview:
         """All that the page shows of the model and the pool."""
-        knowledge = live and live.model.knowledge
-        steps = knowledge.labelling.steps if knowledge else ()
+        state = live and live.model.state
+        steps = state.labelling.steps if state else ()
         guesses = [step.was_guessed for step in steps if step.was_guessed is not None]
         more = {
             "read_only": read_only or not live,

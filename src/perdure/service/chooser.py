@@ -4,10 +4,10 @@ import threading
 
 import numpy as np
 
-from perdure.teaching.answers import novelty_or_none
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.review import choosing
-from perdure.teaching.review.suggestions import sureness_of
+from perdure.analysis import choosing
+from perdure.analysis.answers import novelty_or_none
+from perdure.analysis.suggestions import sureness_of
+from perdure.core.state import State
 
 ITEMS_SHOWN = 7
 ROUND = 10
@@ -22,13 +22,13 @@ class Chooser:
     `rescore` brings those scores up to date, a slice at a time.
     """
 
-    def __init__(self, features: np.ndarray, knowledge: Knowledge) -> None:
+    def __init__(self, features: np.ndarray, state: State) -> None:
         self._features = features
         self._random = np.random.default_rng(0)
         self._sureness = np.zeros(len(features))
         self._queue: list[int] = []
         self._lock = threading.Lock()
-        self._knowledge, self._cursor, self.stale = knowledge, 0, len(features)
+        self._state, self._cursor, self.stale = state, 0, len(features)
 
     def rescore(self) -> None:
         with self._lock:
@@ -36,43 +36,43 @@ class Chooser:
                 return
             span = slice(self._cursor, min(self._cursor + _SCORED_AT_ONCE, len(self._features)))
             self.stale = max(self.stale - (span.stop - span.start), 0)
-            self._cursor, knowledge = span.stop % len(self._features), self._knowledge
-        self._sureness[span] = sureness_of(knowledge, self._features[span])
+            self._cursor, state = span.stop % len(self._features), self._state
+        self._sureness[span] = sureness_of(state, self._features[span])
 
-    def next(self, knowledge: Knowledge, is_open: np.ndarray, first: list[int]) -> list[int]:
+    def next(self, state: State, is_open: np.ndarray, first: list[int]) -> list[int]:
         """The head of the queue, with `first` put before it. `is_open` is bool [items]."""
         with self._lock:
-            if knowledge.learner is not self._knowledge.learner:
-                self._knowledge, self.stale = knowledge, len(self._features)
+            if state.learner is not self._state.learner:
+                self._state, self.stale = state, len(self._features)
             queue = [place for place in dict.fromkeys([*first, *self._queue]) if is_open[place]]
             if len(queue) < ITEMS_SHOWN:
                 others = self._random.permutation(np.setdiff1d(np.flatnonzero(is_open), queue))
                 least_sure = np.argsort(self._sureness[others], kind="stable")
                 rows = others[least_sure[: choosing.candidates(ROUND)]]
                 picks = choosing.worth_labelling(
-                    self._features[rows], self._sureness[rows], ROUND, knowledge.description.blocks
+                    self._features[rows], self._sureness[rows], ROUND, state.description.blocks
                 )
                 queue += rows[picks].tolist()
             self._queue = queue
             return queue[:ITEMS_SHOWN]
 
-    def groups(self, knowledge: Knowledge, is_open: np.ndarray) -> list[choosing.Group]:
+    def groups(self, state: State, is_open: np.ndarray) -> list[choosing.Group]:
         """The largest groups among the unfamiliar open items. A large pool is sampled."""
         with self._lock:
             rows = self._random.permutation(np.flatnonzero(is_open))[:SEARCHED_FOR_GROUPS]
         if not len(rows):
             return []
         features, novelty = self._features[rows], np.zeros(len(rows))
-        if knowledge.predicted:
-            told = novelty_or_none(knowledge, features)
-            novelty = -sureness_of(knowledge, features) if told is None else told
+        if state.predicted:
+            told = novelty_or_none(state, features)
+            novelty = -sureness_of(state, features) if told is None else told
         # A small pool gets few groups, or each would have one item.
         sought = min(GROUPS_SOUGHT, -(-len(rows) // (2 * ITEMS_PER_GROUP)))
         found = choosing.unfamiliar_groups(
             features,
             novelty,
             sought * ITEMS_PER_GROUP,
-            knowledge.description.blocks,
+            state.description.blocks,
             rows_per_group=ITEMS_PER_GROUP,
         )
         return [

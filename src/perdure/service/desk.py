@@ -10,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from perdure.analysis.answers import best_guesses
+from perdure.analysis.batches import label_set
+from perdure.core.changes import Change, Learn, Skip, Undo
+from perdure.core.labelling import Step
+from perdure.core.reading import lesson_rows
+from perdure.core.rows import Rows
+from perdure.core.state import State
+from perdure.data.labels import label_text
+from perdure.data.sources import Inline
 from perdure.errors import PerdureError
-from perdure.inputs.labels import label_text
-from perdure.inputs.sources import Inline
 from perdure.model import Model
 from perdure.service import schemas
 from perdure.service.chooser import Chooser
@@ -20,13 +27,6 @@ from perdure.service.chores import GoOn
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.pool import Pool
-from perdure.teaching.answers import best_guesses
-from perdure.teaching.batches import label_set
-from perdure.teaching.changes import Change, Learn, Skip, Undo
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.labelling import Step
-from perdure.teaching.reading import lesson_rows
-from perdure.teaching.rows import Rows
 
 LESSON_NAME = "the page"
 RANKED = 5
@@ -61,7 +61,7 @@ class Desk:
         elif not self._error:
             try:
                 pool = Pool(self._source, takewhile(lambda _: go_on(), self._source.chunks()))
-                chooser = Chooser(pool.features, self._knowledge(self._live.model))
+                chooser = Chooser(pool.features, self._state(self._live.model))
                 while chooser.stale and go_on():
                     chooser.rescore()
                 self._ready = pool, chooser
@@ -81,54 +81,54 @@ class Desk:
             raise Refusal(429, "The pool is still being encoded. Try again soon.")
         return self._ready
 
-    def _knowledge(self, model: Model) -> Knowledge:
-        knowledge = model.knowledge
-        assert knowledge is not None  # The pool has settled the model's input.
-        if why := knowledge.description.difference(self._source.description):
+    def _state(self, model: Model) -> State:
+        state = model.state
+        assert state is not None  # The pool has settled the model's input.
+        if why := state.description.difference(self._source.description):
             raise Refusal(409, f"The model file was replaced, and does not fit the pool: {why}.")
-        return knowledge
+        return state
 
-    def _marks(self, knowledge: Knowledge) -> dict[str, tuple[str, ...] | None]:
+    def _marks(self, state: State) -> dict[str, tuple[str, ...] | None]:
         """The labels of each item of this pool that has been dealt with. None is a skip."""
-        places, steps = self.pool.places, knowledge.labelling.steps
+        places, steps = self.pool.places, state.labelling.steps
         return {name: step.labels for step in steps for name in step.items if name in places}
 
-    def _open(self, knowledge: Knowledge) -> np.ndarray:
+    def _open(self, state: State) -> np.ndarray:
         is_open = np.ones(len(self.pool.ids), bool)
-        is_open[self.pool.find(self._marks(knowledge))] = False
+        is_open[self.pool.find(self._marks(state))] = False
         return is_open
 
     # Showing
 
     def state(self) -> schemas.PoolState:
         name = self._source.name.encode(errors="replace").decode()
-        state = schemas.PoolState(name=name, ready=False, encoded=self._encoded)
+        progress = schemas.PoolState(name=name, ready=False, encoded=self._encoded)
         if not self._ready:
-            return state.model_copy(update={"error": self._error or None})
+            return progress.model_copy(update={"error": self._error or None})
         try:
-            knowledge = self._knowledge(self._live.model)
+            state = self._state(self._live.model)
         except Refusal as error:
-            return state.model_copy(update={"error": str(error)})
-        marks, step = list(self._marks(knowledge).values()), self._last_step(knowledge)
-        state.ready, state.size = True, len(self.pool.ids)
-        state.skipped, state.labelled = marks.count(None), len(marks) - marks.count(None)
+            return progress.model_copy(update={"error": str(error)})
+        marks, step = list(self._marks(state).values()), self._last_step(state)
+        progress.ready, progress.size = True, len(self.pool.ids)
+        progress.skipped, progress.labelled = marks.count(None), len(marks) - marks.count(None)
         if step:
-            state.last = schemas.LastStep(items=len(step.items), labels=step.labels)
-        return state
+            progress.last = schemas.LastStep(items=len(step.items), labels=step.labels)
+        return progress
 
-    def _last_step(self, knowledge: Knowledge) -> Step | None:
+    def _last_step(self, state: State) -> Step | None:
         """A step on another pool cannot be taken back, since its features are not here."""
-        latest = knowledge.labelling.steps[-1:]
+        latest = state.labelling.steps[-1:]
         return next((step for step in latest if self.pool.places.keys() >= {*step.items}), None)
 
     def next(self, first: list[str]) -> schemas.Items:
-        (pool, chooser), knowledge = self._parts, self._knowledge(self._live.model)
-        places = chooser.next(knowledge, self._open(knowledge), pool.find(first))
+        (pool, chooser), state = self._parts, self._state(self._live.model)
+        places = chooser.next(state, self._open(state), pool.find(first))
         return schemas.Items(items=self._items(places))
 
     def groups(self) -> schemas.Groups:
-        knowledge = self._knowledge(self._live.model)
-        found = self._parts[1].groups(knowledge, self._open(knowledge))
+        state = self._state(self._live.model)
+        found = self._parts[1].groups(state, self._open(state))
         groups = [schemas.Group(size=size, items=self._items(places)) for size, places in found]
         return schemas.Groups(groups=groups)
 
@@ -147,39 +147,39 @@ class Desk:
 
     def labels_csv(self) -> str:
         file = io.StringIO()
-        self.pool.write_labels(file, self._marks(self._knowledge(self._live.model)))
+        self.pool.write_labels(file, self._marks(self._state(self._live.model)))
         return file.getvalue()
 
     def predictions_csv(self) -> str:
         model, file = self._live.taught, io.StringIO()
-        self._knowledge(model)
+        self._state(model)
         model.answers(self.pool.whole()).write_csv(file)
         return file.getvalue()
 
     # Changing
 
     def labelling(self, model: Model, verdict: schemas.Verdict) -> Change:
-        knowledge, items = self._knowledge(model), tuple(dict.fromkeys(verdict.items))
+        state, items = self._state(model), tuple(dict.fromkeys(verdict.items))
         places = self.pool.find(items)
-        if not self._marks(knowledge).keys().isdisjoint(items):
+        if not self._marks(state).keys().isdisjoint(items):
             raise Refusal(409, "An item has been labelled or skipped already, perhaps elsewhere.")
         if verdict.labels is None:
             return Skip(Step(items))
         labels = tuple(dict.fromkeys(label_text(one, "The request") for one in verdict.labels))
-        if len(labels) != 1 and not knowledge.multi_label:
+        if len(labels) != 1 and not state.multi_label:
             raise PerdureError(f"This model takes one label for an item, not {len(labels)}.")
         step = Step(items, labels, taught_as=labels)
-        if len(items) == 1 and knowledge.predicted:
-            (guess,) = best_guesses(knowledge, self.pool.features[places])
+        if len(items) == 1 and state.predicted:
+            (guess,) = best_guesses(state, self.pool.features[places])
             step = replace(step, was_guessed=label_set(guess) == {*labels})
-        takes_name = knowledge.description.kind == "text" and not knowledge.multi_label
-        if verdict.teach_name and takes_name and labels[0] not in knowledge.counts:
+        takes_name = state.description.kind == "text" and not state.multi_label
+        if verdict.teach_name and takes_name and labels[0] not in state.counts:
             step = replace(step, name=" ".join(labels[0].replace("_", " ").split()) or None)
         return Learn.of(LESSON_NAME, self._lesson(model, step), step)
 
     def taking_back(self, model: Model, taken: list[str]) -> Change:
         """Adds the items of the step that is taken back to `taken`."""
-        step = self._last_step(self._knowledge(model))
+        step = self._last_step(self._state(model))
         if step is None:
             raise Refusal(409, "There is no step on this pool to take back.")
         taken += step.items
@@ -187,7 +187,7 @@ class Desk:
         return Undo.of(LESSON_NAME, lesson, force=False, of_step=True)
 
     def _lesson(self, model: Model, step: Step) -> list[Rows]:
-        label = step.taught_as if self._knowledge(model).multi_label else step.taught_as[0]
+        label = step.taught_as if self._state(model).multi_label else step.taught_as[0]
         features = self.pool.features[self.pool.find(step.items)]
         lesson = [Rows(features, [label] * len(features), [name.encode() for name in step.items])]
         if step.name:

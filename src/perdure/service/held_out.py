@@ -5,16 +5,16 @@ from itertools import takewhile
 from os import PathLike
 from typing import Any
 
+from perdure.analysis.answers import best_guesses
+from perdure.analysis.batches import label_set
+from perdure.core.changes import Measure
+from perdure.core.reading import row_keys
+from perdure.core.state import State
+from perdure.data.chunks import Chunk
 from perdure.errors import PerdureError
-from perdure.inputs.chunks import Chunk
 from perdure.service.chores import GoOn
 from perdure.service.live import LiveModel
 from perdure.service.schemas import HeldOutState
-from perdure.teaching.answers import best_guesses
-from perdure.teaching.batches import label_set
-from perdure.teaching.changes import Measure
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.reading import row_keys
 
 
 class HeldOut:
@@ -25,28 +25,28 @@ class HeldOut:
         live.expect(self._source.description)
         self._chunks: list[Chunk] = []
         self._key, self._error = "", ""
-        self._measured: Knowledge | None = None
+        self._measured: State | None = None
         self._latest: tuple[tuple[int, float], ...] = ()
 
     def work(self, go_on: GoOn) -> None:
         if not (self._key or self._error):
             self._read(go_on)
-        knowledge, earlier = self._live.model.knowledge, self._measured
-        if not (self._key and knowledge and knowledge.predicted) or not go_on():
+        state, earlier = self._live.model.state, self._measured
+        if not (self._key and state and state.predicted) or not go_on():
             return
-        if earlier and (earlier.learner, earlier.classes) == (knowledge.learner, knowledge.classes):
+        if earlier and (earlier.learner, earlier.classes) == (state.learner, state.classes):
             return
-        if why := knowledge.description.difference(self._source.description):
+        if why := state.description.difference(self._source.description):
             raise PerdureError(f"The model does not fit {self._source.name}: {why}.")
         right = [
             label_set(guess) == label_set(label)
             for chunk in self._chunks
             for guess, label in zip(
-                best_guesses(knowledge, chunk.features), chunk.labels or [], strict=True
+                best_guesses(state, chunk.features), chunk.labels or [], strict=True
             )
         ]
-        point = round(knowledge.examples), round(sum(right) / len(right), 4)
-        self._measured, self._latest = knowledge, (point,)
+        point = round(state.examples), round(sum(right) / len(right), 4)
+        self._measured, self._latest = state, (point,)
         if not self._live.read_only and self._stored()[-1:] != self._latest:
             self._live.note(Measure(self._key, *point))
 
@@ -63,9 +63,9 @@ class HeldOut:
         self._key = digest.hexdigest()
 
     def _stored(self) -> tuple[tuple[int, float], ...]:
-        knowledge = self._live.model.knowledge
-        is_ours = knowledge and knowledge.predicted and knowledge.labelling.held_out == self._key
-        return knowledge.labelling.accuracy if knowledge and is_ours else ()
+        state = self._live.model.state
+        is_ours = state and state.predicted and state.labelling.held_out == self._key
+        return state.labelling.accuracy if state and is_ours else ()
 
     def state(self) -> HeldOutState:
         points = self._latest if self._live.read_only else self._stored()

@@ -13,9 +13,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from perdure.analysis.answers import novelty_or_none
+from perdure.core.changes import Change, Learn, folded
+from perdure.core.rows import Rows
+from perdure.core.state import State
+from perdure.data.description import InputDescription
+from perdure.data.sources import Inline, Source
 from perdure.errors import PerdureError, PerdureWarning
-from perdure.inputs.description import InputDescription
-from perdure.inputs.sources import Inline, Source
 from perdure.model import Model
 from perdure.service.chores import GoOn
 from perdure.service.limits import MAX_WAITING_CHANGES, Refusal, too_many
@@ -23,11 +27,7 @@ from perdure.service.notices import noticing
 from perdure.service.schemas import Answer, Count, Input, Outcome, Overview
 from perdure.service.served import answer_of, taking
 from perdure.storage import locked
-from perdure.teaching import journal, model_file
-from perdure.teaching.answers import novelty_or_none
-from perdure.teaching.changes import Change, Learn, folded
-from perdure.teaching.knowledge import Knowledge
-from perdure.teaching.rows import Rows
+from perdure.store import journal, model_file
 
 FOLD_AT_CHANGES = 200
 """Every reader makes the journal's changes again, so it is kept short."""
@@ -75,26 +75,26 @@ class LiveModel:
         return model.info() if model.classes else {"examples": 0, "classes": {}}
 
     def takes(self) -> Overview:
-        knowledge, (known, takes) = self.model.knowledge, self._takes
-        if knowledge and (now := knowledge.description) is not known:
+        state, (known, takes) = self.model.state, self._takes
+        if state and (now := state.description) is not known:
             columns = ((column.name, column.role) for column in now.inputs)
             takes = taking(self.path.name, now.kind, columns, now.multi_label)
             self._takes = now, takes
         return takes
 
     def overview(self) -> Overview:
-        if not (knowledge := self.model.knowledge):
+        if not (state := self.model.state):
             return self.takes()
-        classes = [Count(name=x, examples=knowledge.counts[x]) for x in knowledge.class_names]
-        more = {"examples": knowledge.examples, "dropped": sorted(knowledge.dropped)}
+        classes = [Count(name=x, examples=state.counts[x]) for x in state.class_names]
+        more = {"examples": state.examples, "dropped": sorted(state.dropped)}
         return self.takes().model_copy(update=more | {"classes": classes})
 
     # Changing
 
     def expect(self, description: InputDescription) -> None:
         """Settle the input of a model that has had no lesson."""
-        if not self.model.knowledge:
-            self.model = self.model.holding(self.model.knowledge_for(description))
+        if not self.model.state:
+            self.model = self.model.holding(self.model.state_for(description))
 
     async def change(self, making: Making, receipt: str | None, may_repeat: bool = True) -> Outcome:
         """Wait until the change has had its turn, and is on the disk.
@@ -117,9 +117,9 @@ class LiveModel:
         """Pick up another writer's change, and fold a journal that has grown long."""
         if self._stamp() != self._seen:
             self._writer.submit(self._catch_up).result()
-        knowledge, position = self.model.knowledge, self._journal
-        if knowledge and position and not self.read_only:
-            is_long = knowledge.labelling.in_journal >= FOLD_AT_CHANGES
+        state, position = self.model.state, self._journal
+        if state and position and not self.read_only:
+            is_long = state.labelling.in_journal >= FOLD_AT_CHANGES
             if is_long or position.size >= FOLD_AT_BYTES:
                 self._writer.submit(self._fold).result()
 
@@ -143,26 +143,26 @@ class LiveModel:
             except BaseException:  # A refused first lesson does not settle the input.
                 self.model = unsettled
                 raise
-        knowledge = self.model.knowledge
+        state = self.model.state
         return Outcome(
             repeated=not is_made,
             classes=len(self.model.classes),
-            examples=knowledge.examples if knowledge else 0,
+            examples=state.examples if state else 0,
             notices=notices,
         )
 
     def _has(self, receipt: str | None) -> bool:
-        if not (receipt and (knowledge := self.model.knowledge)):
+        if not (receipt and (state := self.model.state)):
             return False
         key = receipt.partition(":")[0]
-        earlier = next((one for one in knowledge.labelling.receipts if one.startswith(key)), None)
+        earlier = next((one for one in state.labelling.receipts if one.startswith(key)), None)
         if earlier not in (None, receipt):
             raise Refusal(409, "That Idempotency-Key was used for another request. Use a new one.")
         return earlier is not None
 
     def _make(self, making: Making, receipt: str | None, may_repeat: bool) -> bool:
         change = msgspec.structs.replace(making(self.model), receipt=receipt)
-        before = self.model.knowledge
+        before = self.model.state
         if before is None:
             raise _untaught()
         after = change.made(before)
@@ -187,9 +187,9 @@ class LiveModel:
     def _fold(self) -> None:
         with locked(self.path):
             self._catch_up()
-            if (knowledge := self.model.knowledge) and knowledge.labelling.in_journal:
-                self._journal = model_file.fold(self.path, knowledge)
-                self.model = self.model.holding(folded(knowledge))
+            if (state := self.model.state) and state.labelling.in_journal:
+                self._journal = model_file.fold(self.path, state)
+                self.model = self.model.holding(folded(state))
             else:  # It is void, or holds only a write that never finished.
                 journal.path_for(self.path).unlink(missing_ok=True)
             self._seen = self._stamp()
@@ -200,17 +200,17 @@ class LiveModel:
             return
         if self.path.exists():
             try:
-                knowledge, position = model_file.load_with_journal(
+                state, position = model_file.load_with_journal(
                     self.path, self._device, to_predict=self.read_only
                 )
             except PerdureError as error:
                 raise Refusal(503, str(error)) from error
-            model = self.model.holding(knowledge)
-            _load_encoders(model, knowledge.description)
-            _solve(knowledge)
+            model = self.model.holding(state)
+            _load_encoders(model, state.description)
+            _solve(state)
             self.model, self._journal = model, position
             if not self.read_only:
-                _prepare_for_lessons(knowledge)
+                _prepare_for_lessons(state)
         else:  # The file was removed, so the next change writes all of it.
             self._journal = None
         self._seen = stamp
@@ -239,18 +239,18 @@ def _load_encoders(model: Model, description: InputDescription) -> None:
         model.read(Inline([blank]), None, "ignored")
 
 
-def _solve(knowledge: Knowledge) -> None:
+def _solve(state: State) -> None:
     """A learner may put off work until it is asked. No prediction is to wait for that."""
-    if knowledge.predicted:
-        row = np.zeros((1, knowledge.description.n_features))
-        if not np.isfinite(knowledge.logits(row)).all():
+    if state.predicted:
+        row = np.zeros((1, state.description.n_features))
+        if not np.isfinite(state.logits(row)).all():
             raise PerdureError("Those numbers are too large for the model, which is as it was.")
-        novelty_or_none(knowledge, row)
+        novelty_or_none(state, row)
 
 
-def _prepare_for_lessons(knowledge: Knowledge) -> None:
+def _prepare_for_lessons(state: State) -> None:
     """A file holds no factorisation. Leaving a row out needs the one that a lesson updates."""
-    if names := knowledge.class_names[:1]:
-        row = np.zeros((1, knowledge.description.n_features))
+    if names := state.class_names[:1]:
+        row = np.zeros((1, state.description.n_features))
         with suppress(PerdureError):  # The learner has none.
-            knowledge.left_out(Rows(row, [tuple(names) if knowledge.multi_label else names[0]]))
+            state.left_out(Rows(row, [tuple(names) if state.multi_label else names[0]]))

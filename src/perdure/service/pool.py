@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from perdure.analysis.batches import with_whole_paths
+from perdure.analysis.sheets import as_cell, write_sheet
+from perdure.core.reading import row_keys
+from perdure.data.chunks import Chunk, Source
+from perdure.data.pictures import Picture, open_picture, picture_name
 from perdure.errors import PerdureError
-from perdure.inputs.chunks import Chunk, Source
-from perdure.inputs.pictures import Picture, open_picture, picture_name
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
-from perdure.teaching.batches import with_whole_paths
-from perdure.teaching.reading import row_keys
-from perdure.teaching.sheets import as_cell, write_sheet
 from perdure_runtime.cells import column_key
 
 PICTURE_SIDE = 480

@@ -9,9 +9,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request, Response
 
+from perdure.core.changes import Change, Drop, Learn, Rename, Undo
+from perdure.core.reading import lesson_rows
+from perdure.core.rows import Rows
+from perdure.data.chunks import Source
+from perdure.data.sources import Inline
 from perdure.errors import PerdureWarning
-from perdure.inputs.chunks import Source
-from perdure.inputs.sources import Inline
 from perdure.model import Model
 from perdure.service import bodies, schemas
 from perdure.service.batching import Batcher
@@ -20,9 +23,6 @@ from perdure.service.limits import unusable
 from perdure.service.live import LiveModel
 from perdure.service.notices import noticing
 from perdure.service.served import Served
-from perdure.teaching.changes import Change, Drop, Learn, Rename, Undo
-from perdure.teaching.reading import lesson_rows
-from perdure.teaching.rows import Rows
 
 LESSON_NAME = "a request"
 
@@ -72,7 +72,7 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
 
         def making(model: Model) -> Change:
             data = Inline(bodies.with_pictures(inputs, target.takes()))
-            source = model.read(data, body.labels, "required", **{} if model.knowledge else reading)
+            source = model.read(data, body.labels, "required", **{} if model.state else reading)
             target.expect(source.description)
             return Learn.of(LESSON_NAME, _whole(source))
 

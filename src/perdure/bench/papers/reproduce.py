@@ -15,8 +15,8 @@ from perdure.bench.results import Group, ResultFolder, Section
 from perdure.bench.summary import write_summary
 from perdure.bench.sweep import Resources, complete, opened
 from perdure.bench.tuning import merit_of
+from perdure.devices import resolve_device
 from perdure.errors import PerdureError, unknown
-from perdure.inputs.devices import resolve_device
 from perdure.progress import Progress, silent
 
 QUICK_SEEDS, QUICK_TASKS, QUICK_EXAMPLES = 2, 3, 100

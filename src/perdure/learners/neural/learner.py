@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from perdure.devices import resolve_device
 from perdure.errors import PerdureError
 from perdure.heads import HeadSpec
-from perdure.inputs.devices import resolve_device
-from perdure.learners.base import Examples, Learner, Problem, State
+from perdure.learners.base import Examples, Learner, Problem, Tensors
 from perdure.learners.neural import lessons, stored
 from perdure.learners.neural.engine import Engine, Setup
 from perdure.learners.neural.fast import head_engine
@@ -192,7 +192,7 @@ class NetworkLearner(Learner):
         arrays = {name: t.detach().cpu().contiguous().numpy() for name, t in tensors.items()}
         return self.scaling.state() | arrays
 
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: Tensors) -> None:
         self.scaling = self.scaling.loaded(state)
         if self.problem.n_classes:
             self._load_network(state)

@@ -1,0 +1,1 @@
+"""What reads a model's state and changes nothing: answers, evaluations and suggestions."""

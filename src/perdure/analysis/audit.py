@@ -1,0 +1,139 @@
+"""`audit`: the labels that the rest of the data speaks against."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple, TextIO
+
+import numpy as np
+
+from perdure.analysis.answers import Prediction
+from perdure.analysis.batches import Batch, batches, columns_of, marked, replayable
+from perdure.analysis.sheets import as_cell, write_sheet
+from perdure.analysis.shortlist import Shortlist
+from perdure.core.history import RowLabel
+from perdure.core.reading import lesson_rows
+from perdure.core.rows import Rows
+from perdure.core.state import State
+from perdure.data.chunks import Source
+from perdure.errors import PerdureError
+
+ROWS_LISTED = 10_000
+LOOKALIKE_OVERLAP = 0.65
+LOOKALIKE_ROWS = 3
+"""Fewer rows than this can be taken for another class by chance."""
+
+
+class Suspect(NamedTuple):
+    """A labelled row, as scored by a model that was taught every other row.
+
+    Attributes:
+        row: its position in the data, from 0.
+        cells: the row as it was read, or the picture's path.
+        label: the label that it has.
+        likely: the label that this model gives it.
+        doubt: from 0 to 1. It is above 0.5 where `likely` is not `label`.
+    """
+
+    row: int
+    cells: Sequence[str]
+    label: RowLabel
+    likely: Prediction
+    doubt: float
+
+
+class Lookalikes(NamedTuple):
+    """Two classes whose rows score alike for both: `overlap` is 0 if apart, and 1 for one thing."""
+
+    first: str
+    second: str
+    overlap: float
+
+
+class Audit(list[Suspect]):
+    """A list of `Suspect`, the worst first.
+
+    Attributes:
+        examples: all the rows that were scored, listed or not.
+        disputed: how many of them have a likelier label than their own.
+        lookalikes: the pairs of classes that look like one thing, the closest first.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.examples = self.disputed = 0
+        self.lookalikes: list[Lookalikes] = []
+        self._header, label = source.header, source.description.label
+        # A folder or a list has its labels apart from its rows.
+        self._label = [] if label in self._header else [label or "label"]
+
+    def write_csv(self, file: TextIO) -> None:
+        """The input's columns, then `likely` and `doubt`. Once corrected, `learn` takes it."""
+        lines = (
+            [*cells, *[as_cell(label)] * len(self._label), as_cell(likely), f"{doubt:.4f}"]
+            for _, cells, label, likely, doubt in self
+        )
+        write_sheet(file, self._header, [*self._label, "likely", "doubt"], lines)
+
+
+def audit(untaught: State, source: Source, n: int) -> Audit:
+    """Teach all rows, and then score each as if it alone had been left out."""
+    source = replayable(source)
+    state, _ = untaught.taught(lesson_rows(source), source.name)
+    names, result = state.class_names, Audit(source)
+    if len(names) < 2 and not state.multi_label:
+        raise PerdureError(f"{source.name} has only one class, so no other label can be likelier.")
+    columns, overlaps = columns_of(names), _Overlaps(len(names))
+    worst: Shortlist[tuple[int, Sequence[str], RowLabel, Prediction]] = Shortlist(n)
+    for batch in batches(source, len(names)):
+        scores = state.left_out(Rows(batch.features, batch.labels, weights=batch.weights))
+        truth = marked(batch.labels, columns)
+        likely: list[Prediction]
+        if state.multi_label:
+            doubt = np.where(truth, 1 - scores, scores).max(1)
+            likely = [[names[output] for output in np.flatnonzero(row)] for row in scores > 0.5]
+        else:
+            likely = [names[output] for output in scores.argmax(1).tolist()]
+            own, scores[truth] = scores[truth], -np.inf
+            doubt = (1 + scores.max(1) - own) / 2
+            overlaps.add(truth.argmax(1), own, scores.argmax(1), scores.max(1))
+        result.disputed += int((doubt > 0.5).sum())
+        worst.add(-doubt, partial(_kept, batch, likely))
+    result.extend(Suspect(*row, min(max(-key, 0.0), 1.0)) for key, row in worst.best())
+    result.examples, result.lookalikes = worst.seen, overlaps.lookalikes(names)
+    return result
+
+
+def _kept(
+    batch: Batch, likely: list[Prediction], row: int
+) -> tuple[int, Sequence[str], RowLabel, Prediction]:
+    return int(batch.rows[row]), batch.cells[row], batch.labels[row], likely[row]
+
+
+class _Overlaps:
+    """With S[a, b] the sum of class a's rows' scores for b: √(S[a, b] S[b, a] / S[a, a] S[b, b]).
+
+    That ratio does not depend on the classes' sizes. Only a row's strongest rival is counted, so
+    that the pairs stay few.
+    """
+
+    def __init__(self, classes: int) -> None:
+        self._own, self._rows = np.zeros(classes), np.zeros(classes)
+        self._rival: defaultdict[tuple[int, int], float] = defaultdict(float)
+
+    def add(
+        self, labels: np.ndarray, own: np.ndarray, rivals: np.ndarray, theirs: np.ndarray
+    ) -> None:
+        np.add.at(self._own, labels, own.clip(0))
+        np.add.at(self._rows, labels, 1)
+        for a, b, score in zip(labels.tolist(), rivals.tolist(), theirs.tolist(), strict=True):
+            self._rival[a, b] += max(score, 0)
+
+    def lookalikes(self, names: Sequence[str]) -> list[Lookalikes]:
+        found = []
+        for (a, b), score in self._rival.items():
+            if a < b and min(self._rows[a], self._rows[b]) >= LOOKALIKE_ROWS:
+                own = max(self._own[a] * self._own[b], 1e-12)
+                overlap = float(np.sqrt(score * self._rival.get((b, a), 0) / own))
+                if overlap >= LOOKALIKE_OVERLAP:
+                    found.append(Lookalikes(names[a], names[b], min(overlap, 1.0)))
+        return sorted(found, key=lambda pair: -pair.overlap)

@@ -1,0 +1,1 @@
+"""The model file, its journal, its kept versions, and every old format."""

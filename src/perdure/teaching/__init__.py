@@ -1,1 +1,0 @@
-"""What `ContinualClassifier` and `Model` share: named classes, lessons, and the model file."""

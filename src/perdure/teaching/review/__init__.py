@@ -1,1 +1,0 @@
-"""What to label next, what is new, what is wrong, and whether a lesson did harm."""
