@@ -223,6 +223,31 @@ class Learner(ABC):
         """The reverse of `teach`. A spare output may go below zero until `regroup` pools it."""
         self._refuse("undo a lesson")
 
+    def relabel(self, examples: Examples, to: np.ndarray) -> None:
+        """Let rows that were taught as `examples.y` count as `to`, which has the same shape.
+
+        `examples.n_classes` includes any outputs that `to` adds.
+        """
+        self.subtract([examples])
+        self.teach([replace(examples, y=to)])
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether it has `describe` and `learn_pool`."""
+        return False
+
+    def describe(self, outputs: np.ndarray, x: np.ndarray, n_classes: int) -> None:
+        """Take the features `x` [outputs, features] of these outputs' names or descriptions.
+
+        They stay apart from the sums. Each replaces its output's earlier one, and a row of NaN
+        removes it. An output may be new, up to `n_classes`, and needs no example.
+        """
+        raise PerdureError(f"Only exact learns from names. This model is {self.settings}.")
+
+    def learn_pool(self, x: np.ndarray) -> None:
+        """Learn from unlabelled rows, in place of the earlier pool. No rows drop it."""
+        raise PerdureError(f"Only exact learns from a pool. This model is {self.settings}.")
+
     def absorb(self, other: Self, outputs: np.ndarray) -> None:
         """Add all that `other` has learnt, whose output i is `outputs[i]` here, old or new.
 
@@ -249,6 +274,16 @@ class Learner(ABC):
     def left_out(self, examples: Examples) -> np.ndarray:
         """The `margins` that each of these taught rows would get, had it alone not been taught."""
         self._refuse("score rows as if they had been left out")
+
+    def influence(
+        self, x: np.ndarray, answer: int, rival: int | None, examples: Examples
+    ) -> np.ndarray:
+        """How far each taught row pushes the one row `x` [features] to `answer`, float64 [rows].
+
+        That is what the margin of `answer` over `rival` would lose, had that row alone not been
+        taught. Without a rival it is what the margin of `answer` itself would lose.
+        """
+        raise PerdureError(f"Only exact can trace an answer to its examples, not {self.settings}.")
 
     def module(self) -> nn.Module:
         """A PyTorch module on the CPU from float64 features to `logits`, for export."""
