@@ -1,6 +1,5 @@
 """The application: its parts, their start and stop, and every error as a plain answer."""
 
-import mimetypes
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import version
@@ -9,28 +8,26 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import routes
+from perdure.service.background import Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
-from perdure.service.chores import Chore
 from perdure.service.desk import Desk
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
-from perdure.service.schemas import Overview, Pixels, Problem
+from perdure.service.page_routes import add_page
+from perdure.service.page_schemas import Pixels
+from perdure.service.schemas import Problem
 from perdure.service.served import Served, ServedBundle
 from perdure.store.model_file import PathLike
 from perdure.store.tensor_file import require_file
 
-PAGE = Path(__file__).with_name("page")
-RECENT_GUESSES = 30
 WATCH_SECONDS = 0.25
 
 
@@ -84,18 +81,13 @@ def create_app(
                 stack.callback(live.close)
             for part, pause in ((live, WATCH_SECONDS), (desk, 0.02), (held_out, 0.5)):
                 if part:
-                    stack.enter_context(Chore(part.work, pause))
+                    stack.enter_context(Worker(part.work, pause))
             yield
 
     def to_teach() -> LiveModel:
         if not live or read_only:
             raise Refusal(403, "This service is read-only, so it cannot be taught.")
         return live
-
-    def to_label() -> Desk:
-        if not desk:
-            raise Refusal(404, "This service was started without a pool.")
-        return desk
 
     app = FastAPI(
         title="Perdure",
@@ -108,29 +100,7 @@ def create_app(
     )
     app.include_router(routes.answering(served, batcher))
     app.include_router(routes.teaching(to_teach, reading))
-    app.include_router(routes.labelling(to_teach, to_label))
-
-    @app.get("/overview", tags=["answering"])
-    def overview() -> Overview:
-        """All that the page shows of the model and the pool."""
-        state = live and live.model.state
-        steps = state.labelling.steps if state else ()
-        guesses = [step.was_guessed for step in steps if step.was_guessed is not None]
-        more = {
-            "read_only": read_only or not live,
-            "pixels": grey,
-            "recent": guesses[-RECENT_GUESSES:],
-            "pool": desk and desk.state(),
-            "held_out": held_out and held_out.state(),
-        }
-        return served.overview().model_copy(update=more)
-
-    @app.get("/", include_in_schema=False)
-    def page() -> FileResponse:
-        return FileResponse(PAGE / "index.html")
-
-    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text.
-    app.mount("/page", StaticFiles(directory=PAGE))
+    add_page(app, served, to_teach, desk, held_out, grey)
     for kind in (PerdureError, RequestValidationError, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _answer_to)
     app.add_middleware(Guard, access=access or Access())

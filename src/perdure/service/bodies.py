@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from perdure.errors import PerdureError
 from perdure.service.limits import MAX_INPUTS
-from perdure.service.schemas import Input, Lesson, Overview, Question
+from perdure.service.schemas import Input, Lesson, Question, Summary
 
 WithInputs = TypeVar("WithInputs", Question, Lesson)
 _UPLOAD = "multipart/form-data"
@@ -61,7 +61,7 @@ def causes(errors: Iterable[Mapping[str, Any]]) -> str:
     return " ".join(f"{place}: {message}." for place, message in list(said.items())[:5])
 
 
-def with_pictures(inputs: list[Input], takes: Overview) -> list[Input]:
+def with_pictures(inputs: list[Input], takes: Summary) -> list[Input]:
     """`inputs` with the bytes of each picture that was written as text."""
     columns = {column.name for column in takes.columns if column.kind == "picture"}
 

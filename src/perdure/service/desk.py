@@ -21,16 +21,17 @@ from perdure.data.labels import label_text
 from perdure.data.sources import Inline
 from perdure.errors import PerdureError
 from perdure.model import Model
-from perdure.service import schemas
+from perdure.service import page_schemas as schemas
+from perdure.service.background import GoOn
 from perdure.service.chooser import Chooser
-from perdure.service.chores import GoOn
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.pool import Pool
+from perdure.service.schemas import Answer
 
 LESSON_NAME = "the page"
 RANKED = 5
-_NO_GUESS = schemas.Answer(label=None, confidence=None, novelty=None, ranking=[])
+_NO_GUESS = Answer(label=None, confidence=None, novelty=None, ranking=[])
 
 
 class Desk:
@@ -134,7 +135,7 @@ class Desk:
 
     def _items(self, places: Sequence[int]) -> list[schemas.Item]:
         pool, live = self.pool, self._live
-        answers: Sequence[schemas.Answer | None] = [None] * len(places)
+        answers: Sequence[Answer | None] = [None] * len(places)
         if live.model.classes:
             answers = live.answers(pool.source_of(places), RANKED)
         items = []

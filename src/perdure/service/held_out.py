@@ -12,7 +12,7 @@ from perdure.core.reading import row_keys
 from perdure.core.state import State
 from perdure.data.chunks import Chunk
 from perdure.errors import PerdureError
-from perdure.service.chores import GoOn
+from perdure.service.background import GoOn
 from perdure.service.live import LiveModel
 from perdure.service.schemas import HeldOutState
 

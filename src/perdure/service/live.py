@@ -21,10 +21,10 @@ from perdure.data.description import InputDescription
 from perdure.data.sources import Inline, Source
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
-from perdure.service.chores import GoOn
+from perdure.service.background import GoOn
 from perdure.service.limits import MAX_WAITING_CHANGES, Refusal, too_many
 from perdure.service.notices import noticing
-from perdure.service.schemas import Answer, Count, Input, Outcome, Overview
+from perdure.service.schemas import Answer, Count, Input, Outcome, Summary
 from perdure.service.served import answer_of, taking
 from perdure.storage import locked
 from perdure.store import journal, model_file
@@ -51,7 +51,7 @@ class LiveModel:
         self.path, self.model, self.read_only, self._device = path, new, read_only, device
         self._journal: journal.Journal | None = None
         self._seen: tuple[object, ...] = (None, None)
-        self._takes: tuple[InputDescription | None, Overview] = None, Overview(name=path.name)
+        self._takes: tuple[InputDescription | None, Summary] = None, Summary(name=path.name)
         self._writer = ThreadPoolExecutor(1, "changes")
         self._places = BoundedSemaphore(MAX_WAITING_CHANGES)
         self._catch_up()
@@ -74,7 +74,7 @@ class LiveModel:
         model = self.model
         return model.info() if model.classes else {"examples": 0, "classes": {}}
 
-    def takes(self) -> Overview:
+    def takes(self) -> Summary:
         state, (known, takes) = self.model.state, self._takes
         if state and (now := state.description) is not known:
             columns = ((column.name, column.role) for column in now.inputs)
@@ -82,7 +82,7 @@ class LiveModel:
             self._takes = now, takes
         return takes
 
-    def overview(self) -> Overview:
+    def overview(self) -> Summary:
         if not (state := self.model.state):
             return self.takes()
         classes = [Count(name=x, examples=state.counts[x]) for x in state.class_names]

@@ -4,10 +4,9 @@ import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Request
 
 from perdure.core.changes import Change, Drop, Learn, Rename, Undo
 from perdure.core.reading import lesson_rows
@@ -18,7 +17,6 @@ from perdure.errors import PerdureWarning
 from perdure.model import Model
 from perdure.service import bodies, schemas
 from perdure.service.batching import Batcher
-from perdure.service.desk import Desk
 from perdure.service.limits import unusable
 from perdure.service.live import LiveModel
 from perdure.service.notices import noticing
@@ -76,7 +74,7 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
             target.expect(source.description)
             return Learn.of(LESSON_NAME, _whole(source))
 
-        receipt = _receipt(key, "learn", inputs, body.labels)
+        receipt = receipt_of(key, "learn", inputs, body.labels)
         return await target.change(making, receipt, may_repeat=body.force or key is not None)
 
     @router.post("/undo", openapi_extra=described)
@@ -90,76 +88,23 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
             lesson = _whole(target.taught.read(data, body.labels, "required"))
             return Undo.of(LESSON_NAME, lesson, body.force)
 
-        return await target.change(making, _receipt(key, "undo", inputs, body.labels))
+        return await target.change(making, receipt_of(key, "undo", inputs, body.labels))
 
     @router.post("/classes/rename")
     async def rename(body: schemas.Renaming, key: Key = None) -> schemas.Outcome:
         """Give a class another name, or pool it with another class."""
         change = Rename(body.old, body.new, body.pool)
-        return await live().change(lambda _: change, _receipt(key, "rename", body))
+        return await live().change(lambda _: change, receipt_of(key, "rename", body))
 
     @router.post("/classes/drop")
     async def drop(body: schemas.Dropping, key: Key = None) -> schemas.Outcome:
         """Stop a class from being predicted."""
-        return await live().change(lambda _: Drop(body.label), _receipt(key, "drop", body))
+        return await live().change(lambda _: Drop(body.label), receipt_of(key, "drop", body))
 
     return router
 
 
-def labelling(live: Callable[[], LiveModel], desk: Callable[[], Desk]) -> APIRouter:
-    """`desk` refuses where there is no pool."""
-    router = APIRouter(prefix="/pool", tags=["the pool"])
-
-    def file_of(kind: str) -> dict[str, Any]:
-        return {"response_class": Response, "responses": {200: {"content": {kind: {}}}}}
-
-    @router.get("/next")
-    def next_items(first: str | None = None) -> schemas.Items:
-        """The items that are most worth labelling. `first` puts one before the others."""
-        return desk().next([first] if first else [])
-
-    @router.get("/groups")
-    def groups() -> schemas.Groups:
-        """Groups of unfamiliar items, each with its most typical ones."""
-        return desk().groups()
-
-    @router.post("/label")
-    async def label(body: schemas.Verdict, key: Key = None) -> schemas.Outcome:
-        """Teach items as one class, or skip them."""
-        making = partial(desk().labelling, verdict=body)
-        return await live().change(making, _receipt(key, "label", body))
-
-    @router.post("/take-back")
-    async def take_back(key: Key = None) -> schemas.TakenBack:
-        """Take back the last label, group or skip, and give its items."""
-        taken: list[str] = []
-        making = partial(desk().taking_back, taken=taken)
-        outcome = await live().change(making, _receipt(key, "take back"))
-        return schemas.TakenBack(**dict(outcome), items=taken)
-
-    @router.get("/items/{item}/picture", **file_of("image/jpeg"))
-    def picture(item: str) -> Response:
-        return Response(desk().pool.picture(item), media_type="image/jpeg")
-
-    @router.get("/labels.csv", **file_of("text/csv"))
-    def labels() -> Response:
-        """The items that have been labelled."""
-        return _csv(desk().labels_csv())
-
-    @router.get("/predictions.csv", **file_of("text/csv"))
-    def predictions() -> Response:
-        """What `perdure predict` prints for the pool."""
-        return _csv(desk().predictions_csv())
-
-    return router
-
-
-def _csv(text: str) -> Response:
-    """Without the byte order mark, Excel would misread any letter beyond ASCII."""
-    return Response(text.encode("utf-8-sig", "backslashreplace"), media_type="text/csv")
-
-
-def _receipt(key: str | None, *request: object) -> str | None:
+def receipt_of(key: str | None, *request: object) -> str | None:
     hashes = (hashlib.blake2b(ascii(part).encode(), digest_size=10) for part in (key, request))
     return key and ":".join(one.hexdigest() for one in hashes)
 

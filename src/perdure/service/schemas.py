@@ -51,12 +51,6 @@ class Dropping(Body):
     label: str
 
 
-class Verdict(Body):
-    items: list[str] = Field(min_length=1, max_length=MAX_INPUTS, description="The items' ids.")
-    labels: list[str] | None = Field(description="The class that they all have. Null skips them.")
-    teach_name: bool = Field(False, description="Teach a new class of text its own name too.")
-
-
 class Ranked(BaseModel):
     label: str
     confidence: float
@@ -83,64 +77,14 @@ class Outcome(BaseModel):
     notices: list[str]
 
 
-class TakenBack(Outcome):
-    items: list[str]
-
-
-class Item(Answer):
-    """An item of the pool, with the model's guess."""
-
-    id: str
-    text: str | None = None
-    picture: str | None = Field(default=None, description="Its name.")
-    pixels: list[float] | None = None
-    cells: list[tuple[str, str]] = []
-
-
-class Items(BaseModel):
-    items: list[Item]
-
-
-class Group(Items):
-    size: int
-
-
-class Groups(BaseModel):
-    groups: list[Group]
-
-
 class Column(BaseModel):
     name: str
     kind: Literal["number", "category", "text", "picture"]
 
 
-class Pixels(BaseModel):
-    """Rows of numbers are grey pictures of this size."""
-
-    height: int
-    width: int
-    brightest: float
-
-
 class Count(BaseModel):
     name: str
     examples: int | float | None = None
-
-
-class LastStep(BaseModel):
-    items: int
-    labels: tuple[str, ...] | None
-
-
-class PoolState(BaseModel):
-    name: str
-    ready: bool
-    encoded: float = Field(description="From 0 to 1.")
-    error: str | None = None
-    size: int = 0
-    labelled: int = 0
-    skipped: int = 0
-    last: LastStep | None = None
 
 
 class HeldOutState(BaseModel):
@@ -149,23 +93,16 @@ class HeldOutState(BaseModel):
     error: str | None
 
 
-class Overview(BaseModel):
-    """All that the page shows of the model and the pool."""
+class Summary(BaseModel):
+    """What a model takes, and its classes."""
 
     name: str
-    read_only: bool = False
     kind: Literal["text", "pictures", "records", "numbers"] | None = None
     columns: list[Column] = []
-    pixels: Pixels | None = None
     multi_label: bool = False
     classes: list[Count] = []
     dropped: list[str] = []
     examples: int | float | None = None
-    recent: list[bool] = Field(
-        default=[], description="Whether each of the latest guesses was right."
-    )
-    pool: PoolState | None = None
-    held_out: HeldOutState | None = None
 
 
 class Problem(BaseModel):

@@ -8,7 +8,7 @@ import numpy as np
 
 import perdure_runtime
 from perdure.errors import PerdureError
-from perdure.service.schemas import Answer, Column, Count, Input, Overview, Ranked
+from perdure.service.schemas import Answer, Column, Count, Input, Ranked, Summary
 
 _KINDS = {"text": "text", "images": "pictures"}
 _COLUMN_KINDS = {"image": "picture", "either": "category"}
@@ -20,13 +20,13 @@ class Served(Protocol):
 
     def info(self) -> dict[str, Any]: ...
 
-    def overview(self) -> Overview: ...
+    def overview(self) -> Summary: ...
 
-    def takes(self) -> Overview:
+    def takes(self) -> Summary:
         """Only the part of `overview` that tells what an input is."""
 
 
-def taking(name: str, kind: str, columns: Iterable[tuple[str, str]], multi_label: bool) -> Overview:
+def taking(name: str, kind: str, columns: Iterable[tuple[str, str]], multi_label: bool) -> Summary:
     """From the kind of a model's input, and each of its columns' name and role."""
     named = [
         Column.model_validate({"name": name, "kind": _COLUMN_KINDS.get(role, role)})
@@ -34,7 +34,7 @@ def taking(name: str, kind: str, columns: Iterable[tuple[str, str]], multi_label
         if name
     ]
     shown = _KINDS.get(kind, "records" if named else "numbers")
-    return Overview.model_validate(
+    return Summary.model_validate(
         {"name": name, "kind": shown, "columns": named, "multi_label": multi_label}
     )
 
@@ -83,9 +83,9 @@ class ServedBundle:
         described = {"kind": bundle.kind, "multi_label": bundle.multi_label}
         return {"classes": dict.fromkeys(bundle.classes), "input": described}
 
-    def takes(self) -> Overview:
+    def takes(self) -> Summary:
         return self._takes
 
-    def overview(self) -> Overview:
+    def overview(self) -> Summary:
         classes = [Count(name=name) for name in self._bundle.classes]
         return self._takes.model_copy(update={"classes": classes})

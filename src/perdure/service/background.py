@@ -10,7 +10,7 @@ from perdure.errors import PerdureError, PerdureWarning
 GoOn = Callable[[], bool]
 
 
-class Chore:
+class Worker:
     """A thread that calls `work` again and again, and rests for longer than each call took.
 
     `work` gets a function that tells whether to go on, so that a long call can end early.
