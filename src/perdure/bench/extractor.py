@@ -20,6 +20,7 @@ PAPER_EPOCHS = 200
 BATCH_SIZE = 128
 PEAK_RATE = 0.1
 OPTIMIZER = "sgd:momentum=0.9,nesterov=true,weight_decay=5e-4"
+_FORMAT = 3
 
 
 class Extractor(nn.Module):
@@ -59,8 +60,10 @@ def pretrain(
     """
     # From bytes, since Windows cannot replace a file that is mapped into memory.
     saved = safetensors.numpy.load(checkpoint.read_bytes()) if checkpoint.exists() else {}
-    done = int(saved.pop("epochs", 0))
     is_bare = "classifier.bias" in saved  # Format 1 kept a module's weights, not a learner's state.
+    if not is_bare and saved.pop("format", None) != _FORMAT:
+        saved = {}  # Format 2 was trained on stale weights wherever the processor has bfloat16.
+    done = int(saved.pop("epochs", 0))
 
     def build(_: int, n_classes: int) -> Extractor:
         module = Extractor(n_classes)
@@ -87,7 +90,7 @@ def pretrain(
         nonlocal done
         if learner.network.progress == 1:
             done += 1
-            state = learner.state() | {"epochs": np.array(done)}
+            state = learner.state() | {"epochs": np.array(done), "format": np.array(_FORMAT)}
             write_atomically(checkpoint, safetensors.numpy.save(state))
             on_epoch(done)
 

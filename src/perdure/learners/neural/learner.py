@@ -83,7 +83,9 @@ class NetworkLearner(Learner):
     @contextmanager
     def _ordinary_mode(self) -> Iterator[None]:
         """Gradients and full precision, whatever mode the caller is in."""
-        no_autocast = torch.autocast(self._setup.device.type, enabled=False)
+        # A module's own autocast inherits `cache_enabled`. Its cache of cast weights is emptied
+        # only when the outermost block ends, so every step would use the weights of the first.
+        no_autocast = torch.autocast(self._setup.device.type, enabled=False, cache_enabled=False)
         with torch.inference_mode(False), torch.enable_grad(), no_autocast:
             yield
 

@@ -85,9 +85,11 @@ class ModuleEngine(Engine):
         return copy.deepcopy(self.module).cpu()
 
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        torch.clear_autocast_cache()  # For a module that insists on `cache_enabled`.
         return features_of(self.module, x[0])[None]
 
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
+        torch.clear_autocast_cache()
         logits: Tensor = self.module(x[0])[None]
         return logits
 
