@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import perdure
 from perdure.backbones.modules import Pictures
-from perdure.bench.sequence import TaskSequence
+from perdure.bench.scenarios.sequence import TaskSequence
 
 TASKS, CLASSES, MEMORY, RATE, BATCH, HIDDEN = 10, 100, 2000, 0.05, 10, 100
 

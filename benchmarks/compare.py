@@ -29,8 +29,8 @@ from measuring import Peaks, peak_megabytes, seconds, step_operations
 from their_forms import THEIR_FORMS
 
 import perdure
-from perdure.bench.scenario import Scenario
-from perdure.bench.sequence import TaskSequence
+from perdure.bench.scenarios.scenario import Scenario
+from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.learners.base import LearnerSettings, Problem
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.registry import learner_settings

@@ -33,8 +33,8 @@ RETURNED = (
     "perdure.analysis.erasure:Erasure",
     "perdure.data.description:InputDescription",
     "perdure.learners.gradient:GradientLearner",
-    "perdure.bench.scenario:Scenario",
-    "perdure.bench.sweep:Resources",
+    "perdure.bench.scenarios.scenario:Scenario",
+    "perdure.bench.running.sweep:Resources",
     "perdure.bench.metrics:Interval",
     "perdure.features:Block",
 )

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from perdure.analysis.comparison import HarmfulLessonError
-    from perdure.bench.dataset import Dataset
+    from perdure.bench.data.dataset import Dataset
     from perdure.bench.diagnostics import activation_drift, switch_trace
-    from perdure.bench.experiment import Experiment
     from perdure.bench.loading import load_dataset
     from perdure.bench.papers.reproduce import reproduce
     from perdure.bench.reporting import write_report
     from perdure.bench.results import Result, to_frame
-    from perdure.bench.sweep import run
-    from perdure.bench.training import Event
-    from perdure.bench.tuning import Study, tune
+    from perdure.bench.running.experiment import Experiment
+    from perdure.bench.running.sweep import run
+    from perdure.bench.running.training import Event
+    from perdure.bench.running.tuning import Study, tune
     from perdure.errors import PerdureError, PerdureWarning
     from perdure.estimator import ContinualClassifier, ContinualMultiLabelClassifier
     from perdure.heads import LWN, Highway, make_head
@@ -30,16 +30,16 @@ if TYPE_CHECKING:
 
 # Each is imported on first use, so that only what needs PyTorch waits for it.
 _MODULES = {
-    "bench.dataset": ["Dataset"],
+    "bench.data.dataset": ["Dataset"],
     "bench.diagnostics": ["activation_drift", "switch_trace"],
-    "bench.experiment": ["Experiment"],
+    "bench.running.experiment": ["Experiment"],
     "bench.loading": ["load_dataset"],
     "bench.papers.reproduce": ["reproduce"],
     "bench.reporting": ["write_report"],
     "bench.results": ["Result", "to_frame"],
-    "bench.sweep": ["run"],
-    "bench.training": ["Event"],
-    "bench.tuning": ["Study", "tune"],
+    "bench.running.sweep": ["run"],
+    "bench.running.training": ["Event"],
+    "bench.running.tuning": ["Study", "tune"],
     "errors": ["PerdureError", "PerdureWarning"],
     "estimator": ["ContinualClassifier", "ContinualMultiLabelClassifier"],
     "heads": ["LWN", "Highway", "make_head"],

@@ -29,6 +29,7 @@ class Task:
             [seeds]. It may ask the learner for scores, which changes no figure.
         pauses: numbers of rows at which a learner that takes no steps calls `after_step`, with None
             for the loss.
+        online: whether a network logs `online_acc`, its accuracy on each batch before the step.
     """
 
     y: Tensor
@@ -44,6 +45,7 @@ class Task:
     start_epoch: int = 0
     after_step: Callable[[int, Tensor | None], None] | None = None
     pauses: tuple[int, ...] = ()
+    online: bool = False
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, outputs: Tensor | None = None, epochs: int = 1) -> "Task":

@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from inputs.samples import class_folders, noise, picture, read, write
-from perdure.bench import catalogue, downloads
+from perdure.bench.data import downloads
 from perdure.bench.loading import load_dataset
 from perdure.data.cache import cache_folder
 from perdure.errors import PerdureError, PerdureWarning
@@ -179,7 +179,7 @@ def server(monkeypatch):
         address = f"http://127.0.0.1:{served.server_port}"
         checksums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
         entry = {f"{address}/{file}": f"sha256:{checksum}" for file, checksum in checksums.items()}
-        monkeypatch.setitem(catalogue.DOWNLOADS, name, entry)
+        monkeypatch.setitem(downloads.DOWNLOADS, name, entry)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from perdure.bench.dataset import Dataset
+from perdure.bench.data.dataset import Dataset
 from perdure.task import Task
 
 BODIES = ["mlp", "res", "hcn", "mhc:0.3"]

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import perdure
-from perdure.bench import cluster as on_cluster
-from perdure.bench import runner
+from perdure.bench.running import cluster as on_cluster
+from perdure.bench.running import jobs as runner
 from research.samples import blob_dataset
 
 

@@ -9,7 +9,7 @@ import torch
 
 import perdure
 from perdure import Dataset, PerdureError
-from perdure.bench.dataset import joined
+from perdure.bench.data.dataset import joined
 from research.samples import blob_dataset
 
 BLOBS = blob_dataset(classes=4)

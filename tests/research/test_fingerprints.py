@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 import perdure
-from perdure.bench.summary import read_summary
+from perdure.bench.report.summary import read_summary
 from research.samples import blob_dataset
 
 SMALL = perdure.Experiment("split", data=blob_dataset(), heads="mlp", seeds=1, hidden=8)

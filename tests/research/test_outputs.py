@@ -13,9 +13,9 @@ import torch
 from torch import nn
 
 import perdure
-from perdure.bench import checkpoint
+from perdure.bench.report.summary import read_summary
 from perdure.bench.results import ResultFolder, key_of, to_frame
-from perdure.bench.summary import read_summary
+from perdure.bench.running import training as checkpoint
 from research.samples import blob_dataset
 
 BLOBS = blob_dataset()

@@ -13,9 +13,9 @@ import perdure
 from perdure.bench.metrics import Interval
 from perdure.bench.report import figures
 from perdure.bench.report.canvas import Palette
+from perdure.bench.report.summary import Row, paired, rows_of
 from perdure.bench.report.tables import table_of, tables_of
 from perdure.bench.results import ResultFolder
-from perdure.bench.summary import Row, paired, rows_of
 from perdure.errors import PerdureError
 from research.samples import blob_dataset
 

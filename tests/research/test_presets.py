@@ -9,9 +9,9 @@ from perdure.bench import extractor
 from perdure.bench.papers import data as paper_data
 from perdure.bench.papers.claims import claims, claims_table
 from perdure.bench.papers.presets import presets, read_packaged
+from perdure.bench.report.summary import read_summary, rows_of
 from perdure.bench.results import ResultFolder
-from perdure.bench.runner import Job
-from perdure.bench.summary import read_summary, rows_of
+from perdure.bench.running.jobs import Job
 from research.samples import blob_dataset, save_npz
 
 pytestmark = pytest.mark.filterwarnings("ignore:HAT has used up")

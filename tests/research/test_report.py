@@ -7,7 +7,7 @@ import pytest
 
 import perdure
 from perdure.bench.papers.claims import claims_table
-from perdure.bench.summary import Row
+from perdure.bench.report.summary import Row
 from research.samples import blob_dataset
 
 AWKWARD = r"=<b>$\frac{a_1|100%$&"

@@ -9,8 +9,8 @@ import scipy.ndimage
 import torch
 
 from perdure import Dataset, PerdureError
-from perdure.bench.scenario import Scenario
-from perdure.bench.sequence import TaskSequence
+from perdure.bench.scenarios.scenario import Scenario
+from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.learners.base import Learner
 from perdure.learners.gradient import GradientLearner
 

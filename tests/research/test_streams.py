@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import perdure
-from perdure.bench.scenario import Scenario
-from perdure.bench.sequence import TaskSequence
-from perdure.bench.stacks import stacks
+from perdure.bench.running.jobs import stacks
+from perdure.bench.scenarios.scenario import Scenario
+from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.learners.base import Learner, LearnerSettings
 from research.samples import blob_dataset
 

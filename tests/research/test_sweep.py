@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 import perdure
+from perdure.bench.report.summary import read_summary
 from perdure.bench.results import ResultFolder
-from perdure.bench.runner import Job
-from perdure.bench.summary import read_summary
+from perdure.bench.running.jobs import Job
 from research.samples import blob_dataset, save_npz
 
 SMALL = perdure.Experiment(

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import perdure
-from perdure.bench import tuning
+from perdure.bench.report.summary import read_summary
 from perdure.bench.results import ResultFolder
-from perdure.bench.summary import read_summary
-from perdure.bench.tuning import Study, tune
+from perdure.bench.running import tuning
+from perdure.bench.running.tuning import Study, tune
 from research.samples import blob_dataset, save_npz
 
 RATES = [1e-5, 0.1, 1e12]

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from perdure.bench.dataset import Dataset
-from perdure.bench.runner import one_thread
-from perdure.bench.scenario import Scenario
-from perdure.bench.sequence import TaskSequence
+from perdure.bench.data.dataset import Dataset
+from perdure.bench.running.jobs import one_thread
+from perdure.bench.scenarios.scenario import Scenario
+from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.errors import PerdureError, unknown
 from perdure.heads import Head, HeadSpec
 from perdure.learners.gradient import GradientLearner

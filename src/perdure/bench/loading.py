@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.bench import catalogue
-from perdure.bench.dataset import Dataset, as_pixels
-from perdure.bench.layouts import Part, read_folder, read_npz
+from perdure.bench.data import downloads
+from perdure.bench.data.dataset import Dataset, as_pixels
+from perdure.bench.data.layouts import Part, read_folder, read_npz
 from perdure.data.limits import MAX_FEATURES, check_classes, check_features, check_image_size
 from perdure.data.notices import Notices
 from perdure.data.pictures import UnreadablePicture, read_pixels
@@ -18,7 +18,7 @@ from perdure.encoders.running import encode_pictures
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
 
-NAMES = ("digits", *catalogue.DOWNLOADS)
+NAMES = ("digits", *downloads.DOWNLOADS)
 
 
 def load_dataset(
@@ -57,8 +57,8 @@ def load_dataset(
 def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]:
     if data == "digits":
         return "digits", _digits()
-    if isinstance(data, str) and data in catalogue.DOWNLOADS:
-        return data, read_folder(catalogue.fetch(data, progress))
+    if isinstance(data, str) and data in downloads.DOWNLOADS:
+        return data, read_folder(downloads.fetch(data, progress))
     path = Path(data).expanduser()
     if path.is_dir():
         return path.resolve().name, read_folder(path)

@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 from perdure.bench.papers.claims import claims_table
 from perdure.bench.report import figures
 from perdure.bench.report.canvas import Palette, save_figure
-from perdure.bench.report.markup import markdown_text
-from perdure.bench.report.page import TITLE, Page
+from perdure.bench.report.markup import TITLE, Page, markdown_text
+from perdure.bench.report.summary import Row, by_benchmark, write_summary
 from perdure.bench.report.tables import table_of, tables_of
 from perdure.bench.results import ResultFolder, Section
-from perdure.bench.summary import Row, by_benchmark, write_summary
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
 from perdure.storage import require_replaceable, write_atomically

@@ -164,9 +164,9 @@ def run(
     """Train every combination of heads, methods and learning rates on a sequence of tasks."""
     given = {k: v for k, v in locals().items() if k not in NOT_EXPERIMENT_KEYS and v is not None}
 
-    from perdure.bench import sweep
-    from perdure.bench.experiment import Experiment
-    from perdure.bench.scenario import CHOICES
+    from perdure.bench.running import sweep
+    from perdure.bench.running.experiment import Experiment
+    from perdure.bench.scenarios.scenario import CHOICES
 
     if scenario in CHOICES["scenario"]:
         experiment = Experiment.from_keys(given | {"scenario": scenario})
@@ -191,8 +191,8 @@ def tune(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose each method's settings on validation rows, and test every method at its best."""
-    from perdure.bench import sweep
-    from perdure.bench.tuning import Study, tune_into
+    from perdure.bench.running import sweep
+    from perdure.bench.running.tuning import Study, tune_into
 
     planned = Study.from_toml(study, **({"data": data} if data else {}))
     resources = sweep.Resources(jobs, device, scheduler)

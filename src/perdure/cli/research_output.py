@@ -15,10 +15,10 @@ def finish(
     out: Path, sections: Sequence["Section"], saved: str, problems: Sequence[str] = ()
 ) -> None:
     """Print the sections' tables. Then fail if any seed diverged, or there are other problems."""
+    from perdure.bench.report.summary import by_benchmark, rows_of
     from perdure.bench.report.tables import table_of, tables_of
     from perdure.bench.results import ResultFolder
-    from perdure.bench.runner import divergence_of
-    from perdure.bench.summary import by_benchmark, rows_of
+    from perdure.bench.running.jobs import divergence_of
 
     diverged = []
     for section in sections:

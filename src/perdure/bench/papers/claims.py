@@ -9,8 +9,8 @@ import numpy as np
 
 from perdure.bench.metrics import Interval
 from perdure.bench.papers.presets import read_packaged
+from perdure.bench.report.summary import Row
 from perdure.bench.report.tables import METRIC_TITLES, SMALL_METRICS, Table
-from perdure.bench.summary import Row
 
 RULE = (
     "A comparison supports a claim if its 95% paired interval lies wholly on the claimed side of "

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from perdure.bench import extractor
-from perdure.bench.dataset import Dataset
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.loading import NAMES, load_dataset
 from perdure.errors import PerdureError, unknown
 from perdure.progress import Progress

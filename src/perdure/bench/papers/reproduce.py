@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from perdure.bench.dataset import Dataset
-from perdure.bench.experiment import Experiment
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.extractor import PAPER_EPOCHS
 from perdure.bench.papers.data import PaperData
 from perdure.bench.papers.presets import Part, Preset, presets
 from perdure.bench.papers.traces import trace_of
+from perdure.bench.report.summary import write_summary
 from perdure.bench.results import Group, ResultFolder, Section
-from perdure.bench.summary import write_summary
-from perdure.bench.sweep import Resources, complete, opened
-from perdure.bench.tuning import merit_of
+from perdure.bench.running.experiment import Experiment
+from perdure.bench.running.sweep import Resources, complete, opened
+from perdure.bench.running.tuning import merit_of
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, unknown
 from perdure.progress import Progress, silent

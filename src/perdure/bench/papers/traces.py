@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from perdure.bench.dataset import Dataset
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.diagnostics import BATCH_SIZE, activation_drift, switch_trace
 from perdure.bench.results import Trace, key_of
-from perdure.bench.runner import ALGORITHM_VERSION
+from perdure.bench.running.jobs import ALGORITHM_VERSION
 
 HEAT_MAP_COLUMNS = 100
 PAPERS_HIDDEN = 100

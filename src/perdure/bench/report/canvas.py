@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
 from perdure.bench.report.naming import Names
-from perdure.bench.summary import Row
+from perdure.bench.report.summary import Row
 from perdure.storage import replacing
 
 DOTS_PER_INCH = 110

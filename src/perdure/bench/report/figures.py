@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from perdure.bench.metrics import Interval
 from perdure.bench.report.canvas import Palette, canvas, keep_to_percent, wrapped
 from perdure.bench.report.naming import Names
+from perdure.bench.report.summary import Row
 from perdure.bench.report.tables import METRIC_TITLES
 from perdure.bench.results import Result, Trace
-from perdure.bench.summary import Row
 
 LINES_PER_PANEL = 10
 MAPS_PER_LINE = 5

@@ -5,7 +5,7 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
-from perdure.bench.summary import NOT_SETTINGS, Row
+from perdure.bench.report.summary import NOT_SETTINGS, Row
 from perdure.errors import PerdureError
 from perdure.methods import Method, make_method
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from perdure.bench.report.summary import SUMMARY, by_benchmark, require_own_summaries, write_summary
 from perdure.bench.results import ResultFolder, Section
-from perdure.bench.summary import SUMMARY, by_benchmark, require_own_summaries, write_summary
 from perdure.storage import require_replaceable
 
 SEEN_PLOT = "accuracy.png"

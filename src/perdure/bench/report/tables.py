@@ -8,7 +8,7 @@ import numpy as np
 from perdure.bench.metrics import Interval
 from perdure.bench.report.markup import Table
 from perdure.bench.report.naming import Names, differing, listed, method_of, title_of
-from perdure.bench.summary import Row
+from perdure.bench.report.summary import Row
 
 __all__ = ["METRIC_TITLES", "SMALL_METRICS", "Table", "size_text", "table_of", "tables_of"]
 

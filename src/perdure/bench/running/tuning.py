@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from perdure.bench.dataset import Dataset
-from perdure.bench.experiment import LEARNER_KEYS, Experiment, as_list
-from perdure.bench.keys import as_attributes, check_keys, read_keys
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.metrics import METRIC_NAMES
 from perdure.bench.results import Group, Result, ResultFolder
-from perdure.bench.runner import label_of
-from perdure.bench.sweep import Resources, complete, opened, publish
+from perdure.bench.running.experiment import LEARNER_KEYS, Experiment, as_list
+from perdure.bench.running.jobs import label_of
+from perdure.bench.running.keys import as_attributes, check_keys, read_keys
+from perdure.bench.running.sweep import Resources, complete, opened, publish
 from perdure.errors import PerdureError, PerdureWarning, unknown
 from perdure.methods import Method, make_method
 from perdure.naming import read_settings

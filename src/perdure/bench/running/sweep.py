@@ -10,16 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.bench.dataset import Dataset
-from perdure.bench.experiment import Experiment
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.report.overview import require_own_outputs, write_overview
-from perdure.bench.results import Group, Result, ResultFolder
-from perdure.bench.runner import Job, Outcome, Setting
-from perdure.bench.sections import add_to_table
-from perdure.bench.stacks import stacks
-from perdure.bench.summary import SUMMARY
-from perdure.bench.training import Callback
-from perdure.bench.workers import all_cores, run_locally
+from perdure.bench.report.summary import SUMMARY
+from perdure.bench.results import Group, Result, ResultFolder, add_to_table
+from perdure.bench.running.experiment import Experiment
+from perdure.bench.running.jobs import Job, Outcome, Setting, stacks
+from perdure.bench.running.training import Callback
+from perdure.bench.running.workers import all_cores, run_locally
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning, unknown
 from perdure.progress import Progress, silent
@@ -210,7 +208,7 @@ def _dispatch(
     jobs: list[Job], resources: Resources, within: Callable[[Job, float], None]
 ) -> Generator[tuple[int, list[Outcome]], None, None]:
     if resources.scheduler:
-        from perdure.bench.cluster import run_on_cluster
+        from perdure.bench.running.cluster import run_on_cluster
 
         yield from run_on_cluster(jobs, resources.scheduler)
     else:

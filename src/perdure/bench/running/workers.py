@@ -9,7 +9,7 @@ from functools import cache, partial
 import joblib
 from joblib.externals.loky import get_reusable_executor
 
-from perdure.bench.runner import Job, Outcome
+from perdure.bench.running.jobs import Job, Outcome
 
 
 def run_locally(

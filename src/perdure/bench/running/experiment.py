@@ -9,12 +9,12 @@ from typing import Any
 
 from torch import nn
 
-from perdure.bench.dataset import Dataset, joined
-from perdure.bench.keys import as_attributes, check_keys, read_keys
+from perdure.bench.data.dataset import Dataset, joined
 from perdure.bench.loading import load_dataset
 from perdure.bench.metrics import EVALUATIONS
-from perdure.bench.runner import Setting
-from perdure.bench.scenario import Scenario
+from perdure.bench.running.jobs import Setting
+from perdure.bench.running.keys import as_attributes, check_keys, read_keys
+from perdure.bench.scenarios.scenario import Scenario
 from perdure.errors import PerdureError, unknown
 from perdure.learners.base import LearnerSettings
 from perdure.learners.neural.modules import OwnModule

@@ -5,10 +5,10 @@ import re
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from perdure.bench.checkpoint import Checkpoint
-from perdure.bench.dataset import Dataset
-from perdure.bench.fingerprint import NoFingerprint, fingerprint
+from perdure.bench.data.dataset import Dataset
 from perdure.bench.results import Result, Run, key_of
-from perdure.bench.scenario import Scenario
-from perdure.bench.sequence import TaskSequence
-from perdure.bench.training import Callback, Event, Training
+from perdure.bench.running.fingerprint import NoFingerprint, fingerprint
+from perdure.bench.running.training import Callback, Checkpoint, Event, Training
+from perdure.bench.scenarios.scenario import Scenario
+from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.learners.base import Learner, LearnerSettings, Problem
@@ -245,3 +244,31 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+Stack = list[tuple[Setting, int]]
+
+
+def stacks(work: Iterable[tuple[Setting, int]], is_watched: bool = False) -> list[Stack]:
+    """Pairs of a setting and a seed, in stacks. `is_watched` says that each step is reported.
+
+    The stacks that remain when some are done come out the same again, so checkpoints are found.
+    """
+    sizes_of = cache(Scenario.sizes)
+    alike: dict[tuple[Dataset, Scenario, int | None, tuple[int, ...]], list[Stack]] = {}
+    for setting, seed in work:
+        settings = setting.learner_settings
+        sizes = sizes_of(setting.scenario, setting.dataset, seed)
+        if not setting.scenario.has_boundaries:
+            sizes = (sum(sizes),)
+        if not (is_watched or setting.eval_rows) and settings.stacks_unevenly(min(sizes)):
+            sizes = ()
+        found = alike.setdefault((setting.dataset, setting.scenario, setting.eval_rows, sizes), [])
+        room = settings.seeds_per_stack(setting.problem())
+        for stack in found:
+            if len(stack) < room and settings.stacks_with(stack[0][0].learner_settings):
+                stack.append((setting, seed))
+                break
+        else:
+            found.append([(setting, seed)])
+    return [stack for found in alike.values() for stack in found]

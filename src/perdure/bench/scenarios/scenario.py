@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from perdure.bench.dataset import Dataset
+from perdure.bench.data.dataset import Dataset
 from perdure.data.labels import label_text
 from perdure.errors import PerdureError, unknown
 from perdure.streams import stream

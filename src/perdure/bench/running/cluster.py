@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from perdure.bench import runner
-from perdure.bench.dataset import Dataset
-from perdure.bench.runner import Job, Outcome
+from perdure.bench.data.dataset import Dataset
+from perdure.bench.running import jobs as local
+from perdure.bench.running.jobs import Job, Outcome
 from perdure.errors import PerdureError, PerdureWarning, import_extra
 
 distributed = import_extra("distributed", "cluster")
@@ -36,12 +36,12 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[int, lis
         client = distributed.Client(address, timeout=CONNECTION_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise PerdureError(f"No Dask scheduler answers at {address}: {error}") from error
-    plugin, algorithm = f"perdure-{uuid.uuid4().hex}", runner.ALGORITHM_VERSION
+    plugin, algorithm = f"perdure-{uuid.uuid4().hex}", local.ALGORITHM_VERSION
 
     # Being nested, these two travel whole, and so run on a worker with any release or none.
     def require_same_algorithm() -> None:
         try:
-            from perdure.bench.runner import ALGORITHM_VERSION, Outcome  # noqa: F401
+            from perdure.bench.running.jobs import ALGORITHM_VERSION, Outcome  # noqa: F401
         except ImportError:
             raise ImportError("no perdure, or an older one") from None
         if algorithm != ALGORITHM_VERSION:
@@ -49,7 +49,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[int, lis
 
     def checked(packed: bytes) -> bytes:
         require_same_algorithm()  # A worker can join at any time.
-        from perdure.bench.cluster import run_packed
+        from perdure.bench.running.cluster import run_packed
 
         return run_packed(packed, plugin)
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from perdure.bench.dataset import PARTS, Dataset
-from perdure.bench.scenario import Scenario
+from perdure.bench.data.dataset import PARTS, Dataset
+from perdure.bench.scenarios.scenario import Scenario
 from perdure.learners.base import Learner
 from perdure.streams import stream
 from perdure.task import Task

@@ -1,0 +1,1 @@
+"""Experiments and studies, and the jobs that train their seeds."""

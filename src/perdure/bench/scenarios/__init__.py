@@ -1,0 +1,1 @@
+"""How a data set becomes a sequence of tasks."""
