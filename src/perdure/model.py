@@ -23,17 +23,13 @@ from perdure.classifier import (
 )
 from perdure.core.reading import lesson_rows
 from perdure.core.state import State
-from perdure.data.chunks import LabelUse
-from perdure.data.sources import (
-    Data,
-    Encoders,
-    InputDescription,
-    ReadOptions,
-    Source,
-    open_source,
-)
+from perdure.data.description import InputDescription
+from perdure.data.rows import LabelUse, ReadOptions, Source
+from perdure.data.sources import Data
 from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device
+from perdure.encoders.featuriser import open_source
+from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError, unknown
 from perdure.export.bundle import export_bundle
 from perdure.learners.base import LearnerSettings

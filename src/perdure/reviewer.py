@@ -19,8 +19,8 @@ from perdure.analysis.summary import summary
 from perdure.classifier import Classifier, starting_point
 from perdure.core.reading import cache_keys, lesson_rows
 from perdure.core.state import State
-from perdure.data.chunks import LabelUse, Source
 from perdure.data.description import InputDescription
+from perdure.data.rows import LabelUse, Source
 from perdure.data.sources import Data
 from perdure.encoders import feature_cache
 from perdure.errors import PerdureError, PerdureWarning

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from perdure.data.sources import ReadOptions, open_source
+from perdure.data.rows import ReadOptions
+from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureWarning
 
 

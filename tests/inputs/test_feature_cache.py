@@ -9,8 +9,9 @@ import pytest
 from inputs.samples import class_folders, picture, read, write
 from inputs.tiny_encoders import timm_folder
 from perdure.data.cache import cache_folder
-from perdure.data.sources import ReadOptions, open_source
+from perdure.data.rows import ReadOptions
 from perdure.encoders import feature_cache
+from perdure.encoders.featuriser import open_source
 from perdure.encoders.running import text_key
 
 

@@ -15,7 +15,7 @@ import pytest
 from inputs.samples import picture, read, write
 from perdure.data import limits
 from perdure.data.pictures import open_picture
-from perdure.data.sources import open_source
+from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureError
 from perdure_runtime.pictures import MAX_PIXELS
 
@@ -100,7 +100,7 @@ for name in "PIL timm transformers sentence_transformers huggingface_hub pandas 
     sys.modules[name] = None
 from perdure.bench.loading import load_dataset
 from perdure.errors import PerdureError
-from perdure.data.sources import open_source
+from perdure.encoders.featuriser import open_source
 for name in ("t.csv", "t.parquet", "t.xlsx", "t.npz"):
     print(next(open_source(name).chunks()).features.tolist())
 print(load_dataset("t.npz").x_train.tolist())

@@ -20,7 +20,10 @@ import pytest
 from PIL import Image
 
 from inputs.samples import noise, picture, read, write
-from perdure.data.sources import Inline, InputDescription, frame_features, is_mixed_frame
+from perdure.data.description import InputDescription
+from perdure.data.memory_source import Inline
+from perdure.data.tables.memory import is_mixed_frame
+from perdure.encoders.featuriser import frame_features
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure_runtime.cells import category_vector, cell_number

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from inputs.samples import read, write
-from perdure.data.sources import InputDescription
+from perdure.data.description import InputDescription
 from perdure.errors import PerdureError
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from inputs.samples import read, write
-from perdure.data.sources import InputDescription
+from perdure.data.description import InputDescription
 from perdure.errors import PerdureError
 
 NUMBERS = "width,leaf area,label\n1.5,-2,café\n0.25,1200.5,tea\n3,7,café\n"

@@ -13,8 +13,10 @@ from inputs.samples import picture, write
 
 from perdure import Model
 from perdure.core.reading import cache_keys, lesson_rows, row_keys
-from perdure.data.sources import Inline, ReadOptions, open_source
+from perdure.data.memory_source import Inline
+from perdure.data.rows import ReadOptions
 from perdure.encoders.feature_cache import erase
+from perdure.encoders.featuriser import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.PerdureWarning")
 
@@ -87,7 +89,7 @@ def test_several_labels_come_from_columns_of_0_and_1_and_survive_embedding(perdu
 def test_a_table_is_read_without_pytorch_or_another_format_s_library(tmp_path):
     shoppers(0).to_csv(tmp_path / "t.csv", index=False)
     script = (
-        "import sys; from perdure.data.sources import open_source;"
+        "import sys; from perdure.encoders.featuriser import open_source;"
         "list(open_source('t.csv').chunks());"
         "print(*{'torch', 'duckdb', 'openpyxl', 'narwhals', 'pandas', 'PIL'} & set(sys.modules))"
     )

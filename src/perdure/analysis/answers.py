@@ -9,7 +9,7 @@ import numpy as np
 from perdure.analysis.batches import spans
 from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.core.state import State
-from perdure.data.chunks import Chunk, Source
+from perdure.data.rows import Chunk, Source
 from perdure.data.spreadsheets import UNSURE
 from perdure.errors import PerdureError
 

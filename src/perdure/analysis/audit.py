@@ -15,7 +15,7 @@ from perdure.core.history import RowLabel
 from perdure.core.reading import lesson_rows
 from perdure.core.rows import Rows
 from perdure.core.state import State
-from perdure.data.chunks import Source
+from perdure.data.rows import Source
 from perdure.errors import PerdureError
 
 ROWS_LISTED = 10_000

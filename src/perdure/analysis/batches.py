@@ -10,8 +10,8 @@ import numpy as np
 from perdure.core.history import RowLabel, Tally
 from perdure.core.reading import lesson_rows
 from perdure.core.rows import numbered
-from perdure.data.chunks import Chunk, Source
 from perdure.data.notices import listed
+from perdure.data.rows import Chunk, Source
 from perdure.errors import PerdureError
 from perdure.store.schema import Lesson
 

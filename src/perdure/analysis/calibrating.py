@@ -19,7 +19,7 @@ from perdure.analysis.batches import (
 from perdure.analysis.reliability import Claims, Cut, Reliability
 from perdure.core.calibration import Calibration, classes_digest
 from perdure.core.state import State
-from perdure.data.chunks import Source
+from perdure.data.rows import Source
 from perdure.errors import PerdureError, PerdureWarning
 
 LEAST_ROWS = 10

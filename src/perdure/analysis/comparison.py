@@ -10,8 +10,8 @@ from perdure.analysis.answers import Prediction, best_guesses
 from perdure.analysis.batches import batches, label_set, require_a_class
 from perdure.core.history import RowLabel
 from perdure.core.state import State
-from perdure.data.chunks import Source
 from perdure.data.notices import listed
+from perdure.data.rows import Source
 from perdure.errors import PerdureError
 
 ROWS_KEPT = 100

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from perdure.data.chunks import Source
+from perdure.data.rows import Source
 from perdure.storage import replacing
 
 

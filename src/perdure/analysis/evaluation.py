@@ -13,7 +13,7 @@ from perdure.analysis.batches import batches, columns_of, label_set, marked, req
 from perdure.analysis.comparison import Comparison
 from perdure.analysis.reliability import Bin, Claims, Cut, Reliability
 from perdure.core.state import State
-from perdure.data.chunks import Source
+from perdure.data.rows import Source
 from perdure.errors import PerdureError
 from perdure.store.model_file import PathLike
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from perdure.analysis.answers import Answer, Answers
 from perdure.analysis.batches import label_set
-from perdure.data.chunks import Chunk
+from perdure.data.rows import Chunk
 from perdure.errors import PerdureError
 from perdure.store.model_file import PathLike
 

@@ -14,7 +14,7 @@ from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.analysis.shortlist import Shortlist
 from perdure.core.reading import row_keys
 from perdure.core.state import State
-from perdure.data.chunks import Chunk, Source
+from perdure.data.rows import Chunk, Source
 from perdure_runtime.cells import column_key
 
 

@@ -62,6 +62,7 @@ with_reading = _flags(
         "ignore": (list[str], "COLUMN", "A column to leave out."),
         "multi_label": (bool, "", "A row has any number of labels. The model remembers it."),
         "weight": (str, "COLUMN", "The column that says how many times each row counts."),
+        "id": (str, "COLUMN", "The column that tells rows apart. The model remembers it."),
         "no_header": (bool, "", "The first row is an example. The columns are then 0, 1, 2 ..."),
         "encoding": (str, "NAME", "Of a file that is not UTF-8, such as cp1252."),
         "decimal": (str, "MARK", "The decimal mark, '.' or ','."),

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from perdure.core.rows import Rows
-from perdure.data.chunks import Chunk, Source
 from perdure.data.description import Column, InputDescription
 from perdure.data.pictures import read_content
+from perdure.data.rows import Chunk, Source
 from perdure.encoders.feature_cache import content_key
 from perdure.encoders.running import text_key
 

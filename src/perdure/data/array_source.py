@@ -2,26 +2,24 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress, repeat
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
 from perdure.data.arrays import array_names, check_finite, check_labels, check_numeric, find_array
-from perdure.data.chunks import (
-    COLUMN_OPTIONS,
-    IMAGE_OPTIONS,
-    TEXT_OPTIONS,
-    Chunk,
-    Request,
-    Source,
-    rows_per_chunk,
-)
 from perdure.data.description import InputDescription
 from perdure.data.labels import RowLabel, label_text, row_labels, row_weights
 from perdure.data.limits import check_features
-from perdure.data.notices import Notices
-from perdure.encoders.featuriser import wanted_rows
+from perdure.data.rows import (
+    COLUMN_OPTIONS,
+    IMAGE_OPTIONS,
+    TEXT_OPTIONS,
+    Request,
+    Rows,
+    Source,
+    rows_per_chunk,
+)
 from perdure.errors import PerdureError
 
 _UNSUITED = ("encoder", "no_header", *TEXT_OPTIONS, *IMAGE_OPTIONS)
@@ -118,25 +116,16 @@ def _open(
     numeric = [block.kind == "numbers" for block in description.blocks]
     gaps = np.repeat(numeric, [block.width for block in description.blocks]) if numeric else False
 
-    def chunks() -> Iterator[Chunk]:
-        notices, start = Notices(), 0
+    def rows() -> Iterator[Rows]:
+        start = 0
         for block, labels, weights in parts(rows_per_chunk(shape[1])):
             check_finite(block, f"In {name}, {array}", start, gaps)
-            rows = [str(row) for row in range(start, start + len(block))]
-            usable = wanted_rows(len(rows), labels, weights, rows.__getitem__, notices)
             precision = np.float32 if np.can_cast(block.dtype, np.float32) else np.float64
-            yield Chunk(
-                [(row,) for row in rows],
-                usable,
-                block[usable].astype(precision, copy=False),
-                None if labels is None else list(compress(labels, usable)),
-                None if weights is None else weights[usable],
-            )
+            yield Rows.of_features(block.astype(precision, copy=False), labels, weights, start)
             start += len(block)
             request.progress(f"Reading {Path(name).name}", start, shape[0])
-        notices.warn()
 
-    return Source(Path(name).name, description, ("row",), labelled, chunks)
+    return Source(Path(name).name, description, ("row",), labelled, rows, is_features=True)
 
 
 def _stored_description(path: Path) -> InputDescription | None:

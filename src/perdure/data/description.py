@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from msgspec import Meta
 
-from perdure.data.limits import MAX_FEATURES
+from perdure.data.limits import MAX_FEATURES, MAX_IMAGE_SIZE
 from perdure.data.notices import listed
-from perdure.encoders.identity import EncoderIdentity
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure_runtime.cells import column_key
@@ -20,6 +19,8 @@ Role = Literal["number", "category", "either", "text", "image"]
 Width = Annotated[int, Meta(ge=1, le=MAX_FEATURES)]
 
 CATEGORY_WIDTH = 32
+ENCODED_ROLES = ("text", "image")
+_WIDTHS = {"category": CATEGORY_WIDTH, "either": 1 + CATEGORY_WIDTH}
 _ALWAYS_STORED = ("kind", "n_features", "label", "text", "columns", "encoder")
 _COLUMNS_SHOWN = 30
 _ROLE_WORDS: dict[Role, str] = {
@@ -29,6 +30,53 @@ _ROLE_WORDS: dict[Role, str] = {
     "text": "text",
     "image": "pictures",
 }
+
+
+@dataclass(frozen=True)
+class EncoderIdentity:
+    """Everything that decides an encoder's output, and where to find the encoder again.
+
+    Attributes:
+        name: the full name on the Hugging Face Hub, or a folder's absolute path.
+        revision: the commit on the Hub, or None for a folder.
+        weights: the SHA-256 of its weights.
+        preprocessing: its settings for pictures or for text, as JSON values.
+        image_size: the side of the square that it sees, or None for text.
+        prompt: what is put before every text. None is the encoder's own, if it has one.
+        whole: whether a picture is stretched to the square, and not cropped as published.
+        patch_mean: whether a picture's patches are averaged, as they are without a class token.
+        bit_depth: the bits in use in 16-bit pictures that declare none.
+    """
+
+    name: str
+    revision: Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")] | None
+    weights: str
+    preprocessing: dict[str, Any]
+    image_size: Annotated[int, Meta(ge=1, le=MAX_IMAGE_SIZE)] | None
+    prompt: str | None = None
+    whole: bool = False
+    patch_mean: bool = False
+    bit_depth: Annotated[int, Meta(ge=8, le=16)] | None = None
+
+    def difference(self, other: "EncoderIdentity") -> str | None:
+        """Why the two give different features. A copy under another name gives the same ones."""
+        if self.weights != other.weights:
+            if self.name == other.name:
+                return f"the encoder {self.name} has other weights under the same name"
+            return f"the encoders differ ({self.name} and {other.name})"
+        if self.image_size != other.image_size:
+            return f"the image sizes differ ({self.image_size} and {other.image_size})"
+        if self.prompt != other.prompt:
+            return f"the prompts differ ({self.prompt!r} and {other.prompt!r})"
+        if self.whole != other.whole:
+            return "one crops its pictures and the other sees them whole"
+        if self.patch_mean != other.patch_mean:
+            return "one takes a picture's first patch and the other the mean of its patches"
+        # A commit fixes the settings, even where the Hub's cache holds only some of its files.
+        same_commit = self.revision is not None and self.revision == other.revision
+        if self.preprocessing != other.preprocessing and not same_commit:
+            return f"the encoder {other.name} has other preprocessing"
+        return None
 
 
 @dataclass(frozen=True)
@@ -48,6 +96,11 @@ class Column:
     role: Role
     width: Width = 1
     encoder: EncoderIdentity | None = None
+
+    @classmethod
+    def new(cls, name: str, role: Role) -> Self:
+        """A first lesson's column. A text or a picture has yet to be given its encoder."""
+        return cls(name, role, _WIDTHS.get(role, 1))
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -81,6 +134,7 @@ class InputDescription:
         weight: the column that says how many times each row counts.
         no_header: whether its files start with an example, so that their columns are numbered.
         left_out: the columns that the first lesson did not use, and that need no more mention.
+        id: the column that tells rows apart which are otherwise alike. It is never a feature.
     """
 
     kind: Kind
@@ -96,6 +150,7 @@ class InputDescription:
     weight: str | None = None
     no_header: bool = False
     left_out: tuple[str, ...] = ()
+    id: str | None = None
 
     @classmethod
     def of(cls, inputs: tuple[Column, ...]) -> Self:
@@ -103,7 +158,7 @@ class InputDescription:
         width, first = sum(column.width for column in inputs), inputs[0]
         if all(column.role == "number" for column in inputs):
             return cls("numbers", width, columns=tuple(one.name for one in inputs), gaps=True)
-        if len(inputs) > 1 or not first.encoder:
+        if len(inputs) > 1 or first.role not in ENCODED_ROLES:
             return cls("mixed", width, mixed=inputs)
         if first.role == "text":
             return cls("text", width, text=first.name or None, encoder=first.encoder)
@@ -114,7 +169,7 @@ class InputDescription:
         if inputs == self.inputs:
             return self
         new = self.of(inputs)
-        changed = ("text", "image", "columns", "encoder", "mixed")
+        changed = ("n_features", "text", "image", "columns", "encoder", "mixed")
         return replace(self, **{name: getattr(new, name) for name in changed})
 
     @cached_property
@@ -140,6 +195,15 @@ class InputDescription:
         """The encoder of its texts, and that of its pictures."""
         return {column.role: column.encoder for column in self.inputs if column.encoder}
 
+    @property
+    def identifies_rows(self) -> bool:
+        """Whether equal rows are the same row. Two customers may have the same numbers."""
+        return (
+            self.id is not None
+            or any(one.role in ENCODED_ROLES for one in self.mixed)
+            or self.kind in ("text", "images")
+        )
+
     def __str__(self) -> str:
         if self.kind == "numbers":
             names = f" ({listed(self.columns)})" if self.columns else ""
@@ -160,6 +224,7 @@ class InputDescription:
             self.label and f"labelled by column {self.label!r}",
             self.multi_label and "with any number of labels in a row",
             self.weight and f"weighted by column {self.weight!r}",
+            self.id and f"identified by column {self.id!r}",
         ]
         return ", ".join(part for part in parts if part)
 

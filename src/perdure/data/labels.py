@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -71,7 +71,7 @@ class LabelReader:
         classes: the model's. A cell that spells one of them is that class, however it looks.
     """
 
-    def __init__(self, sample: Iterable[str], multi_label: bool, classes: Sequence[str]) -> None:
+    def __init__(self, sample: Iterable[str], multi_label: bool, classes: Collection[str]) -> None:
         self._sample = {cell.strip() for cell in sample} - {""}
         self._multi_label, self._classes = multi_label, frozenset(classes)
 
@@ -165,7 +165,7 @@ def marked_labels(
 
 
 def row_labels(
-    given: Any, multi_label: bool, classes: Sequence[str] = (), first: int = 0
+    given: Any, multi_label: bool, classes: Collection[str] = (), first: int = 0
 ) -> list[RowLabel]:
     """Labels from Python: for each row a label or a list of them, or else a table of 0 and 1."""
 
@@ -219,7 +219,7 @@ def without_half_characters(text: str) -> str:
     return text.encode(errors="ignore").decode()
 
 
-def warn_of_lookalikes(labels: Iterable[str], classes: Sequence[str] = ()) -> None:
+def warn_of_lookalikes(labels: Iterable[str], classes: Collection[str] = ()) -> None:
     """Point out labels that stay apart although they may be one class, like `Cat` and `cat`."""
     spellings = {_loosely(name): name for name in classes}
     notices = Notices()

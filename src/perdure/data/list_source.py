@@ -7,15 +7,16 @@ from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
-from perdure.data.chunks import COLUMN_OPTIONS, Chunk, Request, Source
-from perdure.data.description import Role
+import numpy as np
+
+from perdure.data.description import Column, Role
 from perdure.data.folders import all_pictures, labelled_pictures, refuse_wrong_level, subfolders
 from perdure.data.labels import RowLabel
 from perdure.data.limits import check_cell
 from perdure.data.notices import Notices
 from perdure.data.pictures import Picture, picture_name
+from perdure.data.rows import COLUMN_OPTIONS, Request, Rows, Source, rows_at_once, wanted_rows
 from perdure.data.tables.columns import TEXTS_ALONE, main_text
-from perdure.encoders.featuriser import Batch, Featuriser
 from perdure.errors import PerdureError
 
 Listing = Callable[[Notices], Iterable[tuple[Any, RowLabel | None]]]
@@ -85,37 +86,36 @@ def _open(
         raise PerdureError(f"The model takes {known.holds}, but {name} holds {kind}.")
     request.refuse_options(name, *COLUMN_OPTIONS, "no_header")
     roles = [(column.name, column.role) for column in known.inputs] if known else [("", role)]
-    featuriser = Featuriser(name, roles, request, count if in_memory else None)
-    columns = featuriser.description.inputs
-    activity = f"Encoding {name}"
-    absent = [column.name for column in columns if filled and column.name != filled.name]
+    description = request.describe(name, roles)
+    absent = [c.name for c in description.inputs if filled and c.name != filled.name]
 
-    def batch(start: int, items: Sequence[Any], labels: Sequence[RowLabel | None]) -> Batch:
-        empty: dict[Role, Any] = {"image": None}
-        weights = request.weights
-        return Batch(
-            [(_shown(item),) for item in items],
-            [[empty.get(c.role, "")] * len(items) if c.name in absent else items for c in columns],
-            lambda row: f"item {start + row}",
-            lambda share: request.progress(activity, start + round(share * len(items)), count),
-            labels if labelled else None,
-            None if weights is None else weights[start : start + len(items)],
-        )
+    def values(column: Column, items: list[Any]) -> Any:
+        if column.name not in absent:
+            return items
+        if column.role == "number":
+            return np.full(len(items), np.nan)
+        return [None if column.role == "image" else ""] * len(items)
 
-    def batches(notices: Notices) -> Iterator[Batch]:
+    def rows() -> Iterator[Rows]:
         for column in absent:
-            notices.add(TEXTS_ALONE, repr(column))
-        remaining, start = iter(listing(notices)), 0
-        while block := list(islice(remaining, featuriser.rows_at_once())):
-            yield batch(start, [item for item, _ in block], [label for _, label in block])
-            start += len(block)
+            request.notices.add(TEXTS_ALONE, repr(column))
+        remaining, start = iter(listing(request.notices)), 0
+        while block := list(islice(remaining, rows_at_once(description))):
+            items, stop = [item for item, _ in block], start + len(block)
+            labels = [label for _, label in block] if labelled else None
+            weights = None if request.weights is None else request.weights[start:stop]
+            yield Rows(
+                np.arange(start, stop),
+                [(_shown(item),) for item in items],
+                tuple(values(column, items) for column in description.inputs),
+                wanted_rows(len(items), labels, weights),
+                labels,
+                weights,
+            )
+            request.progress(f"Encoding {name}", start := stop, count)
 
-    def chunks() -> Iterator[Chunk]:
-        notices = Notices()
-        return featuriser.chunks(batches(notices), notices)
-
-    header = ("text",) if role == "text" else ("path",)
-    return Source(name, featuriser.description, header, labelled, chunks)
+    header, length = ("text",) if role == "text" else ("path",), count if in_memory else None
+    return Source(name, description, header, labelled, rows, unit="item", length=length)
 
 
 def _shown(item: str | Picture | None) -> str:

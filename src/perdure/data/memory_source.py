@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from perdure.data.array_source import open_array
-from perdure.data.chunks import Chunk, Request, Source
 from perdure.data.description import InputDescription
 from perdure.data.labels import plain_values, row_labels, row_weights
 from perdure.data.list_source import open_pictures, open_texts
 from perdure.data.pictures import is_picture
+from perdure.data.rows import Request, Rows, Source
 from perdure.data.tables.memory import Frame, Records, as_frame
 from perdure.data.tables.picture_names import has_picture_suffix
 from perdure.data.tables.source import open_table
@@ -151,8 +151,12 @@ def _open_rows(rows: Sequence[Any], folder: Path | None, request: Request) -> So
 
 def _open_nothing(count: int, known: InputDescription) -> Source:
     """An empty list, or one of None alone: there is nothing to encode, and nothing to answer."""
-    chunk = Chunk([("",)] * count, np.zeros(count, bool), np.zeros((0, known.n_features)), None)
-    return Source("the list", known, ("input",), False, lambda: iter([chunk]))
+    empty = {"number": np.full(count, np.nan), "image": [None] * count}
+    inputs = tuple(empty.get(column.role, [""] * count) for column in known.inputs)
+    rows = Rows(np.arange(count), [("",)] * count, inputs, np.zeros(count, bool))
+    return Source(
+        "the list", known, ("input",), False, lambda: iter([rows]), length=count, is_features=True
+    )
 
 
 def _are_pictures(items: Sequence[Any], known: InputDescription | None, may_open: bool) -> bool:

@@ -15,12 +15,18 @@ def listed(names: Sequence[object], total: int | None = None, shown: int = SHOWN
 
 
 class Notices:
-    """Counts events by kind, and keeps only the first few examples of each."""
+    """Counts events by kind, and keeps only the first few examples of each.
+
+    Attributes:
+        is_held: whether `warn` is put off, since more of the same data is still to come.
+    """
 
     def __init__(self, shown: int = SHOWN) -> None:
         self._shown = shown
         self._counts: dict[str, int] = {}
         self._examples: dict[str, list[str]] = {}
+        self._said: set[str] = set()
+        self.is_held = False
 
     def add(self, kind: str, example: object) -> None:
         self._counts[kind] = self._counts.get(kind, 0) + 1
@@ -36,9 +42,15 @@ class Notices:
             for kind, count in self._counts.items()
         ]
 
-    def warn(self) -> None:
-        """Give one warning for each kind, and start counting anew."""
-        sentences = self._sentences()
+    def clear(self) -> None:
         self._counts, self._examples = {}, {}
+
+    def warn(self) -> None:
+        """Give one warning for each kind, and count anew. A second reading repeats none."""
+        if self.is_held:
+            return
+        sentences = [sentence for sentence in self._sentences() if sentence not in self._said]
+        self._said.update(sentences)
+        self.clear()
         for sentence in sentences:
             warnings.warn(sentence, PerdureWarning, stacklevel=2)

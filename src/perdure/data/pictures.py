@@ -71,6 +71,16 @@ def open_picture(
         raise UnreadablePicture(picture, str(error)) from error
 
 
+def unreadable(picture: Picture | None, bit_depth: int | None = None) -> UnreadablePicture | None:
+    """Why the picture cannot be decoded, if it cannot."""
+    try:
+        if picture is not None:
+            open_picture(picture, None, bit_depth)
+    except UnreadablePicture as error:
+        return error
+    return None
+
+
 def read_pixels(picture: Picture, size: int | None = None) -> np.ndarray:
     """uint8 [height, width, 3], squeezed to a square of `size` if one is given."""
     image = open_picture(picture)

@@ -1,34 +1,9 @@
-"""The one way in for users' data: `open_source` turns it into chunks of features.
-
-    # learn: the first lesson has known=None
-    source = open_source(data, ReadOptions(label=..., text=...), known=remembered,
-                         classes=taught_so_far, encoders=kept, progress=progress)
-    for chunk in source.chunks():
-        learner.add(chunk.features, chunk.labels, chunk.weights)
-    remembered = source.description      # save its to_json(); load with InputDescription.from_json
-
-    # predict: a row of output for every row of input
-    source = open_source(data, options, known=remembered, label_use="ignored", encoders=kept)
-    write(source.header)
-    for chunk in source.chunks():
-        answers = iter(predict(chunk.features) if len(chunk.features) else [])
-        for cells, usable in zip(chunk.cells, chunk.usable):
-            write(cells, next(answers) if usable else "")
-
-- `evaluate` reads as `learn` does. `embed` passes `label_use="optional"` and saves the description
-  with the features, so a model taught from them remembers the encoder, and another refuses them.
-- `a.difference(b)` says why two descriptions cannot be merged, and `str(description)` is a line
-  for the user that gives each column's role.
-- A mistake in the data raises `PerdureError`, possibly after earlier chunks have been given, so
-  save nothing until the stream has ended. A lesson with no usable row is such a mistake.
-- What was skipped or cut is counted, and said in a `PerdureWarning` when the stream ends.
-- Features are float32, or float64 where float32 would lose digits. A chunk has at most 2,048 rows.
-"""
+"""The one way in for users' data: `read_source` finds its reader, and checks what that gives."""
 
 import difflib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -37,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from perdure.data.array_source import open_npz
-from perdure.data.chunks import Chunk, LabelUse, ReadOptions, Request, Source
-from perdure.data.description import InputDescription
+from perdure.data.description import ENCODED_ROLES, InputDescription
 from perdure.data.folders import all_pictures, subfolders
 from perdure.data.labels import warn_of_lookalikes
 from perdure.data.limits import check_classes, check_image_size
 from perdure.data.list_source import open_folder, open_pictures
-from perdure.data.memory_source import Inline, open_in_memory
+from perdure.data.memory_source import open_in_memory
 from perdure.data.notices import Notices
-from perdure.data.pictures import PICTURE_SUFFIXES
+from perdure.data.pictures import PICTURE_SUFFIXES, unreadable
+from perdure.data.rows import Request, Rows, Source
 from perdure.data.tables.binary_files import parquet_parts
 from perdure.data.tables.files import (
     TABLE_SUFFIXES,
@@ -54,58 +29,17 @@ from perdure.data.tables.files import (
     spooled_table,
     stored_table,
 )
-from perdure.data.tables.memory import is_mixed_frame
 from perdure.data.tables.source import labels_pictures, open_table
-from perdure.encoders.identity import EncoderIdentity
-from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError
-from perdure.progress import Progress, silent
-
-__all__ = [
-    "Chunk",
-    "Data",
-    "EncoderIdentity",
-    "Encoders",
-    "Inline",
-    "InputDescription",
-    "ReadOptions",
-    "Source",
-    "frame_features",
-    "is_mixed_frame",
-    "open_source",
-]
+from perdure_runtime.texts import tidy
 
 Data = Any
 """A path, `-`, a data frame, an array, or a list of texts, pictures, records or rows."""
 
 
-def open_source(
-    data: Data,
-    options: ReadOptions | None = None,
-    *,
-    labels: Any = None,
-    weights: Any = None,
-    known: InputDescription | None = None,
-    classes: Sequence[str] = (),
-    label_use: LabelUse = "required",
-    encoders: Encoders | None = None,
-    progress: Progress = silent,
-) -> Source:
-    """Open data, check it against what a model remembers, and load its encoders if it needs any.
-
-    Args:
-        data: a file, a folder, `-` for standard input, or anything in memory.
-        options: the user's flags.
-        labels, weights: one for each row, beside data in memory.
-        known: what the model remembers. Its columns and its encoders are then used.
-        classes: the model's classes, to warn of a label that nearly spells one of them.
-        label_use: whether every row must have a label, those of a table without one are skipped
-            (`partial`), the data may have labels, or has them left unread.
-        encoders: those that the model has loaded already.
-        progress: told how far the reading has come.
-    """
-    options = options or ReadOptions()
-    request = Request(options, known, label_use, progress, encoders or Encoders(), classes)
+def read_source(data: Data, request: Request, labels: Any = None, weights: Any = None) -> Source:
+    """The data's rows. A first lesson's texts and pictures have yet to be given their encoders."""
+    options = request.options
     check_image_size(options.image_size)
     if options.multi_label and not request.multi_label:
         raise PerdureError(
@@ -120,20 +54,12 @@ def open_source(
             "Labels and weights go with a list, an array or a data frame. A file holds its own. "
             "For one text, give a list of one."
         )
-    return replace(source, chunks=lambda: _checked(source, classes))
-
-
-def frame_features(
-    frame: Any, known: InputDescription | None = None, encoders: Encoders | None = None
-) -> tuple[InputDescription, np.ndarray]:
-    """A data frame's description, and float64 features for every row. No column is the label."""
-    request = Request(ReadOptions(), known, "ignored", silent, encoders or Encoders())
-    source = open_in_memory(frame, None, None, replace(request, labels=[None] * len(frame)))
-    parts = []
-    for chunk in source.chunks():
-        parts.append(np.zeros((len(chunk.usable), source.description.n_features)))
-        parts[-1][chunk.usable] = chunk.features
-    return source.description, np.concatenate(parts)
+    if request.teaching and source.labelled and source.description.id and not source.has_ids:
+        raise PerdureError(
+            f"{source.name} lacks the column {source.description.id!r}, by which the model knows "
+            "its rows. Give --id if it has another name here."
+        )
+    return replace(source, rows=lambda: _checked(source, request))
 
 
 def _open_path(given: str | os.PathLike[str], request: Request) -> Source:
@@ -190,12 +116,71 @@ def _table_in(folder: Path, request: Request) -> Stored | None:
     return tables[0] if tables else None
 
 
-def _checked(source: Source, classes: Sequence[str]) -> Iterator[Chunk]:
+def _checked(source: Source, request: Request) -> Iterator[Rows]:
+    """The reader's rows, with labels under their classes' names and only sound rows usable."""
+    notices, classes, description = request.notices, request.classes, source.description
     seen: set[str] = set()
-    for chunk in source.chunks():
-        labels = chunk.labels or ()
-        seen.update(chain.from_iterable(labels) if source.description.multi_label else labels)
-        check_classes(len(seen), source.name)
-        yield chunk
+    any_usable = False
+    notices.clear()
+    notices.is_held = True
+    try:
+        for rows in source.rows():
+            if rows.labels is not None:
+                named = {label: _under_names(label, classes) for label in set(rows.labels)}
+                rows = replace(rows, labels=[named[label] for label in rows.labels])
+                labels = set(named.values()) - {None}
+                seen.update(chain.from_iterable(labels) if description.multi_label else labels)
+                check_classes(len(seen), source.name)
+            rows = replace(rows, usable=_usable(rows, source, request))
+            any_usable |= bool(rows.usable.any())
+            yield rows
+    finally:
+        notices.is_held = False
+    of_pictures = description.kind == "images" and not source.is_features
+    # Predicting gives an empty answer for each row, but not for files that are all unreadable.
+    if not any_usable and (
+        request.label_use != "ignored" or (of_pictures and source.length is None)
+    ):
+        nothing = "No picture could be read" if of_pictures else "No row can be used"
+        raise PerdureError(f"{nothing} in {source.name}. {notices}".strip())
+    notices.warn()
     if seen:
-        warn_of_lookalikes(seen, classes)
+        warn_of_lookalikes(seen, set(classes.values()))
+
+
+def _under_names(label: Any, classes: Mapping[str, str]) -> Any:
+    if isinstance(label, tuple):
+        return tuple(sorted({classes.get(name, name) for name in label}))
+    return classes.get(label, label)
+
+
+def _usable(rows: Rows, source: Source, request: Request) -> np.ndarray:
+    """Of the rows that the reader wants, those with something to classify by."""
+    notices, description, usable = request.notices, source.description, rows.usable.copy()
+
+    def skip(what: str, mask: np.ndarray) -> None:
+        for position in rows.positions[mask].tolist():
+            notices.add(f"Skipped {what}", f"{source.unit} {position}")
+        usable[mask] = False
+
+    if rows.weights is not None:
+        skip("rows of weight 0", rows.weights <= 0)
+    if rows.labels is not None and None in rows.labels:
+        skip("rows that have no label yet", np.array([one is None for one in rows.labels]))
+    # Among numbers and categories alone, even a row of empty cells says something.
+    if source.is_features or not any(one.role in ENCODED_ROLES for one in description.inputs):
+        return usable
+    filled = np.zeros(len(rows), bool)
+    for column, values in zip(description.inputs, rows.inputs, strict=True):
+        if column.role == "number":
+            filled |= ~np.isnan(values)
+        elif column.role == "image":
+            filled |= np.array([value is not None for value in values], bool)
+            for row in np.flatnonzero(usable):
+                if error := unreadable(values[row]):
+                    error.note_in(notices)
+                    usable[row] = False
+        else:
+            filled |= np.array([not isinstance(v, str) or bool(tidy(v)) for v in values], bool)
+    skip("empty texts" if description.kind == "text" else "rows with no input", usable & ~filled)
+    return usable

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from perdure.encoders.identity import EncoderIdentity
+from perdure.data.description import EncoderIdentity
 from perdure_runtime.pictures import Preparation
 
 if TYPE_CHECKING:

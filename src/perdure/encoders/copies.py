@@ -19,8 +19,8 @@ import msgspec
 import numpy as np
 
 from perdure.data.cache import cache_folder
+from perdure.data.description import EncoderIdentity
 from perdure.encoders.base import Encoder, ImageEncoder, TextEncoder, Tokens
-from perdure.encoders.identity import EncoderIdentity
 from perdure.errors import PerdureError, PerdureWarning
 from perdure_runtime.graphs import Graph
 from perdure_runtime.pictures import Preparation, decode

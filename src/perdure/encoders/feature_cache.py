@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 
 from perdure.data.cache import cache_folder
-from perdure.encoders.identity import EncoderIdentity
+from perdure.data.description import EncoderIdentity
 from perdure.errors import PerdureError, PerdureWarning
 
 MAX_BYTES = 2 << 30

@@ -1,221 +1,167 @@
-"""The one way from columns of numbers, categories, texts and pictures to rows of features."""
+"""The one way from typed rows to features, and `open_source`, which joins it to a reader.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, compress
+    source = open_source(data, ReadOptions(label=...), known=remembered, classes=spellings)
+    for rows in source.rows():
+        used = rows.take(rows.usable)
+        learner.add(source.featurise(used), used.labels, used.weights)
+    remembered = source.description
+
+- A mistake in the data raises `PerdureError`, possibly after earlier rows have been given, so
+  save nothing until they have ended. A lesson with no usable row is such a mistake.
+- What was skipped or cut is counted, and said in a `PerdureWarning` when the rows end.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from perdure.data.chunks import IMAGE_OPTIONS, TEXT_OPTIONS, Chunk, Request, rows_per_chunk
-from perdure.data.description import CATEGORY_WIDTH, Column, InputDescription, Role
-from perdure.data.labels import RowLabel
+from perdure.data.description import ENCODED_ROLES, Column, InputDescription, Role
 from perdure.data.limits import check_features
-from perdure.data.notices import Notices
-from perdure.data.numerals import NumberReader
+from perdure.data.notices import listed
+from perdure.data.rows import (
+    IMAGE_OPTIONS,
+    TEXT_OPTIONS,
+    LabelUse,
+    ReadOptions,
+    Request,
+    Rows,
+    Source,
+    as_chunks,
+    plain_features,
+)
+from perdure.data.sources import Data, read_source
+from perdure.encoders.kept import Encoders
 from perdure.encoders.running import FEW, encode_pictures, text_features
 from perdure.errors import PerdureError
-from perdure_runtime.cells import category_vector, either_parts
-
-_ENCODED_PER_CHUNK = 512
-_WIDTHS = {"number": 1, "category": CATEGORY_WIDTH, "either": 1 + CATEGORY_WIDTH}
+from perdure.progress import Progress, silent
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive rows, before they are features.
+def open_source(
+    data: Data,
+    options: ReadOptions | None = None,
+    *,
+    labels: Any = None,
+    weights: Any = None,
+    known: InputDescription | None = None,
+    classes: Mapping[str, str] | Iterable[str] = (),
+    label_use: LabelUse = "required",
+    encoders: Encoders | None = None,
+    cache: bool = True,
+    teaching: bool = False,
+    progress: Progress = silent,
+) -> Source:
+    """Open data, check it against what a model remembers, and load its encoders if it needs any.
 
-    Attributes:
-        cells: as in `Chunk`.
-        inputs: each input's values for every row: text, or pictures with None for an empty cell.
-        place: says where the row at a position is, as in "row 7".
-        reached: told what share of the rows has been done.
-        labels: every row's label, with None for a row that is to be skipped for lack of one.
-        weights: every row's weight.
+    Args:
+        data: a file, a folder, `-` for standard input, or anything in memory.
+        options: the user's flags.
+        labels, weights: one for each row, beside data in memory.
+        known: what the model remembers. Its columns and its encoders are then used.
+        classes: each class's name, by every spelling that means it, or else just the names.
+        label_use: whether every row must have a label, those of a table without one are skipped
+            (`partial`), the data may have labels, or has them left unread.
+        encoders: those that the model has loaded already.
+        cache: whether features may be stored. Answering stores nothing.
+        teaching: whether the rows are going to be taught.
+        progress: told how far the reading has come.
     """
+    spellings = classes if isinstance(classes, Mapping) else {name: name for name in classes}
+    options = options or ReadOptions()
+    request = Request(options, known, label_use, progress, spellings, teaching=teaching)
+    return _joined(read_source(data, request, labels, weights), request, encoders, cache)
 
-    cells: Sequence[Sequence[str]]
-    inputs: Sequence[Sequence[Any]]
-    place: Callable[[int], str]
-    reached: Callable[[float], None]
-    labels: Sequence[RowLabel | None] | None = None
-    weights: np.ndarray | None = None
+
+def frame_features(
+    frame: Any, known: InputDescription | None = None, encoders: Encoders | None = None
+) -> tuple[InputDescription, np.ndarray]:
+    """A data frame's description, and float64 features for every row. No column is the label."""
+    request = Request(ReadOptions(), known, "ignored", labels=[None] * len(frame))
+    source = _joined(read_source(frame, request), request, encoders, True)
+    parts = []
+    for rows in source.rows():
+        parts.append(np.zeros((len(rows), source.description.n_features)))
+        parts[-1][rows.usable] = source.featurise(rows.take(rows.usable))
+    return source.description, np.concatenate(parts)
+
+
+def _joined(source: Source, request: Request, kept: Encoders | None, cache: bool) -> Source:
+    featuriser = Featuriser(source, request, kept or Encoders(), cache)
+    joined = replace(source, description=featuriser.description, featurise=featuriser)
+    return replace(joined, chunks=lambda: as_chunks(joined))
 
 
 class Featuriser:
-    """The features of one piece of data, by the model's columns or else by `roles`.
+    """The features of one source's rows.
 
-    Args:
-        name: what messages call the data.
-        roles: each input's name and role.
-        rows_in_memory: the data's length, unless it is read from disk.
+    Attributes:
+        description: the source's, with the encoders as they were loaded.
     """
 
-    def __init__(
-        self,
-        name: str,
-        roles: Sequence[tuple[str, Role]],
-        request: Request,
-        rows_in_memory: int | None = None,
-    ) -> None:
-        self._name, self._request = name, request
-        self._in_memory = rows_in_memory is not None
+    def __init__(self, source: Source, request: Request, kept: Encoders, cache: bool) -> None:
+        self._notices, self._unit = request.notices, source.unit
         # For a few rows, the disk costs more than it can save.
-        self._cached = rows_in_memory is None or rows_in_memory >= FEW
-        self._encoders = _encoders(name, {role for _, role in roles}, request)
-        known = request.known
-        inputs = tuple(
-            self._column(name, role, known.inputs[at] if known else None)
-            for at, (name, role) in enumerate(roles)
-        )
-        check_features(sum(column.width for column in inputs), name)
-        self.description = (
-            known.with_inputs(inputs)
-            if known
-            else replace(InputDescription.of(inputs), multi_label=request.multi_label)
-        )
+        self._cached = cache and (source.length is None or source.length >= FEW)
+        self._encoders: dict[Role, Any] = {}
+        self.description = source.description
+        if source.is_features:
+            return
+        inputs = source.description.inputs
+        try:
+            self._encoders = _encoders(source.name, {one.role for one in inputs}, request, kept)
+        except PerdureError as error:
+            encoded = [repr(one.name) for one in inputs if one.role in ENCODED_ROLES]
+            if request.known or len(inputs) == 1 or not encoded:
+                raise
+            # Someone with a table of numbers and one column of names expects no encoder.
+            raise PerdureError(
+                f"{error}\nAn encoder is needed for the texts or pictures in {listed(encoded)}. "
+                "To do without, leave those columns out (--ignore)."
+            ) from error
+        inputs = tuple(map(self._with_encoder, inputs))
+        check_features(sum(column.width for column in inputs), source.name)
+        self.description = source.description.with_inputs(inputs)
 
-    def _column(self, name: str, role: Role, known: Column | None) -> Column:
-        name = (known and known.name) or name  # The first lesson's names stay.
-        if encoder := self._encoders.get(role):
-            return Column(name, role, encoder.width, encoder.identity)
-        return Column(name, role, known.width if known else _WIDTHS[role])
+    def _with_encoder(self, column: Column) -> Column:
+        encoder = self._encoders.get(column.role)
+        return replace(column, width=encoder.width, encoder=encoder.identity) if encoder else column
 
-    def rows_at_once(self, cells_in_row: int = 1) -> int:
-        rows = rows_per_chunk(max(4 * cells_in_row, self.description.n_features))
-        return min(rows, _ENCODED_PER_CHUNK) if self._encoders else rows
+    def __call__(self, rows: Rows) -> np.ndarray:
+        """[rows, features], for usable rows."""
+        if rows.block is not None:
+            return rows.block
+        if not len(rows):
+            return np.zeros((0, self.description.n_features), np.float32)
+        parts = [
+            self._encoded(column, values, rows)
+            if column.encoder
+            else plain_features(column, values)
+            for column, values in zip(self.description.inputs, rows.inputs, strict=True)
+        ]
+        self._notices.warn()
+        return parts[0] if self.description.encoder else np.hstack(parts, dtype=np.float64)
 
-    def chunks(
-        self, batches: Iterable[Batch], notices: Notices, numbers: NumberReader | None = None
-    ) -> Iterator[Chunk]:
-        """A chunk for each batch. At the end, `notices` are given as warnings."""
-        numbers, any_usable = numbers or NumberReader(), False
-        for batch in batches:
-            chunk = self._chunk(batch, notices, numbers)
-            batch.reached(1)
-            any_usable |= bool(chunk.usable.any())
-            yield chunk
-        of_pictures = self.description.kind == "images"
-        # Predicting gives an empty answer for each row, but not for files that are all unreadable.
-        are_files = of_pictures and not self._in_memory
-        if not any_usable and (are_files or self._request.label_use != "ignored"):
-            nothing = "No picture could be read" if of_pictures else "No row can be used"
-            raise PerdureError(f"{nothing} in {self._name}. {notices}".strip())
-        notices.warn()
-
-    def _chunk(self, batch: Batch, notices: Notices, numbers: NumberReader) -> Chunk:
-        columns = self.description.inputs
-        usable = wanted_rows(len(batch.cells), batch.labels, batch.weights, batch.place, notices)
-        rows = np.flatnonzero(usable).tolist()
-        wanted = replace(batch, place=lambda at: batch.place(rows[at]))
-        if len(rows) < len(usable):
-            wanted = replace(wanted, inputs=[list(compress(one, usable)) for one in batch.inputs])
-        features, filled = self._features(wanted, notices, numbers)
-        usable[rows] = filled
-        return Chunk(
-            batch.cells,
-            usable,
-            features if filled.all() else features[filled],
-            None if batch.labels is None else list(compress(batch.labels, usable)),
-            None if batch.weights is None else batch.weights[usable],
-            [pair for pair in zip(columns, batch.inputs, strict=True) if pair[0].encoder],
-        )
-
-    def _features(
-        self, batch: Batch, notices: Notices, numbers: NumberReader
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Features [rows, width], and which rows have something to classify by."""
-        description, count, place = self.description, len(batch.inputs[0]), batch.place
-        columns = description.inputs
-        features = np.zeros((count, description.n_features), "f4" if description.encoder else "f8")
-        starts = accumulate((column.width for column in columns), initial=0)
-        # Among numbers and categories alone, even a row of empty cells says something.
-        filled, skipped = np.full(count, not self._encoders), np.zeros(count, bool)
-        numeric: list[tuple[int, str, Sequence[str]]] = []
-        for column, start, values in zip(columns, starts, batch.inputs, strict=False):
-            part = features[:, start : start + column.width]
-            if column.encoder:
-                given, encoded = self._encode(column, values, part, batch, notices)
-                filled |= encoded
-                skipped |= given & ~encoded & (column.role == "image")
-                continue
-            if self._encoders:
-                filled |= np.array([bool(cell.strip()) for cell in values], bool)
-            if column.role == "number":
-                numeric.append((start, column.name, values))
-            elif column.role == "category":
-                part[:] = _vectors(column.name, values, column.width)
-            else:
-                parts = [either_parts(cell) for cell in values]
-                numeric.append((start, column.name, [number for number, _ in parts]))
-                part[:, 1:] = _vectors(column.name, [word for _, word in parts], column.width - 1)
-        if numeric and count:
-
-            def where(cell: int) -> str:
-                row = place(cell % count).capitalize()
-                return f"{row} of {self._name}, column {numeric[cell // count][1]!r},"
-
-            # All columns are read as one, since a file has one decimal mark.
-            cells = [cell for _, _, values in numeric for cell in values]
-            read = numbers.read(cells, where, gaps=description.gaps or bool(description.mixed))
-            features[:, [start for start, _, _ in numeric]] = read.reshape(-1, count).T
-        for row in np.flatnonzero(~filled & ~skipped).tolist():
-            what = "empty texts" if description.kind == "text" else "rows with no input"
-            notices.add(f"Skipped {what}", place(row))
-        return features, filled & ~skipped
-
-    def _encode(
-        self,
-        column: Column,
-        values: Sequence[Any],
-        out: np.ndarray,
-        batch: Batch,
-        notices: Notices,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `out`. Gives which rows had a value, and which of them could be encoded."""
-        encoder = self._encoders[column.role]
+    def _encoded(self, column: Column, values: Any, rows: Rows) -> np.ndarray:
+        """float32 [rows, width], and zero for an empty cell."""
+        encoder, notices = self._encoders[column.role], self._notices
+        out = np.zeros((len(rows), column.width), np.float32)
         if column.role == "text":
-            places = [batch.place(row) for row in range(len(values))]
-            encoded, rows = text_features(encoder, values, places, notices, cached=self._cached)
-            out[encoded] = rows
-            return encoded, encoded
+            places = [f"{self._unit} {position}" for position in rows.positions.tolist()]
+            given, found = text_features(encoder, values, places, notices, cached=self._cached)
+            out[given] = found
+            return out
         given = np.array([value is not None for value in values], bool)
-        encoded = np.zeros(len(values), bool)
-        found = encode_pictures(encoder, compress(values, given), notices, cached=self._cached)
-        for row, vector in zip(np.flatnonzero(given).tolist(), found, strict=True):
-            if vector is not None:
-                out[row], encoded[row] = vector, True
-            batch.reached((row + 1) / len(values))
-        return given, encoded
+        vectors = encode_pictures(encoder, compress(values, given), notices, cached=self._cached)
+        for row, vector in zip(np.flatnonzero(given).tolist(), vectors, strict=True):
+            if vector is None:
+                raise PerdureError(f"A picture changed while it was being read. {notices}")
+            out[row] = vector
+        return out
 
 
-def wanted_rows(
-    count: int,
-    labels: Sequence[RowLabel | None] | None,
-    weights: np.ndarray | None,
-    place: Callable[[int], str],
-    notices: Notices,
-) -> np.ndarray:
-    """bool [count]: the rows that have a label, if any is read, and a weight above zero."""
-    wanted = np.ones(count, bool) if weights is None else weights > 0
-    for row in np.flatnonzero(~wanted).tolist():
-        notices.add("Skipped rows of weight 0", place(row))
-    if labels is not None and None in labels:
-        for row, label in enumerate(labels):
-            if label is None:
-                wanted[row] = False
-                notices.add("Skipped rows that have no label yet", place(row))
-    return wanted
-
-
-def _vectors(name: str, cells: Sequence[str], width: int) -> np.ndarray:
-    """[cells, width]. Nothing is kept between chunks, however many values the column has."""
-    order = {cell: at for at, cell in enumerate(dict.fromkeys(cells))}
-    vectors = np.array([category_vector(name, cell, width) for cell in order]).reshape(-1, width)
-    return vectors[[order[cell] for cell in cells]]
-
-
-def _encoders(name: str, roles: set[Role], request: Request) -> dict[Role, Any]:
+def _encoders(name: str, roles: set[Role], request: Request, kept: Encoders) -> dict[Role, Any]:
     """The encoder of texts and that of pictures, where `roles` need them."""
     options, known = request.options, request.known.encoders if request.known else {}
     found: dict[Role, Any] = {}
@@ -226,11 +172,11 @@ def _encoders(name: str, roles: set[Role], request: Request) -> dict[Role, Any]:
     if not roles & {"text", "image"}:
         request.refuse_options(f"{name}, which has no text (--text names a column)", "encoder")
     if "text" in roles:
-        found["text"] = request.encoders.text(
+        found["text"] = kept.text(
             options.encoder, options.device, known.get("text"), prompt=options.prompt
         )
     if "image" in roles:
-        found["image"] = request.encoders.image(
+        found["image"] = kept.image(
             options.image_encoder or (None if "text" in roles else options.encoder),
             options.image_size,
             options.device,

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from perdure.encoders.identity import EncoderIdentity
+from perdure.data.description import EncoderIdentity
 from perdure.errors import PerdureError, import_extra
 
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
+from perdure.data.description import EncoderIdentity
 from perdure.encoders.base import ImageEncoder, TextEncoder
-from perdure.encoders.identity import EncoderIdentity
 from perdure.encoders.loading import (
     Kind,
     load_image_encoder,

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from perdure.data.description import EncoderIdentity
 from perdure.data.limits import check_features
 from perdure.devices import resolve_device
 from perdure.encoders import copies, timm_models
 from perdure.encoders.base import Encoder, ImageEncoder, TextEncoder
 from perdure.encoders.files import EncoderFiles, from_hub, in_folder
-from perdure.encoders.identity import EncoderIdentity
 from perdure.encoders.vetting import vet
 from perdure.errors import PerdureError
 

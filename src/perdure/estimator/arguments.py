@@ -11,9 +11,9 @@ from perdure.classifier import plain_label
 from perdure.core.history import RowLabel
 from perdure.core.rows import Rows
 from perdure.data.arrays import check_finite
-from perdure.data.chunks import rows_per_chunk
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text, row_weights
+from perdure.data.rows import rows_per_chunk
 from perdure.errors import PerdureError
 from perdure.store.schema import Label
 

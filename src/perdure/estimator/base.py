@@ -21,9 +21,9 @@ from perdure.core.state import State, are_alike
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
 from perdure.data.notices import listed
-from perdure.data.sources import frame_features, is_mixed_frame
-from perdure.data.tables.memory import as_frame
+from perdure.data.tables.memory import as_frame, is_mixed_frame
 from perdure.devices import checked_device
+from perdure.encoders.featuriser import frame_features
 from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError
 from perdure.estimator.arguments import Targets, blocks, lesson, single_labels

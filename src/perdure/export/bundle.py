@@ -15,9 +15,10 @@ import perdure_runtime
 from perdure.analysis.answers import label_threshold
 from perdure.core.state import State
 from perdure.data.description import Column
-from perdure.data.sources import Inline, open_source
+from perdure.data.memory_source import Inline
 from perdure.encoders import copies
 from perdure.encoders.base import Encoder, TextEncoder
+from perdure.encoders.featuriser import open_source
 from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError, import_extra
 from perdure.export.graph import made_up_rows, readout, require_agreement

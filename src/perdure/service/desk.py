@@ -18,7 +18,7 @@ from perdure.core.reading import lesson_rows
 from perdure.core.rows import Rows
 from perdure.core.state import State
 from perdure.data.labels import label_text
-from perdure.data.sources import Inline
+from perdure.data.memory_source import Inline
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import page_schemas as schemas

@@ -10,7 +10,7 @@ from perdure.analysis.batches import label_set
 from perdure.core.changes import Measure
 from perdure.core.reading import row_keys
 from perdure.core.state import State
-from perdure.data.chunks import Chunk
+from perdure.data.rows import Chunk
 from perdure.errors import PerdureError
 from perdure.service.background import GoOn
 from perdure.service.live import LiveModel

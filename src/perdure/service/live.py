@@ -18,7 +18,8 @@ from perdure.core.changes import Change, Learn, folded
 from perdure.core.rows import Rows
 from perdure.core.state import State
 from perdure.data.description import InputDescription
-from perdure.data.sources import Inline, Source
+from perdure.data.memory_source import Inline
+from perdure.data.rows import Source
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from perdure.service.background import GoOn

@@ -15,8 +15,8 @@ import numpy as np
 from perdure.analysis.batches import with_whole_paths
 from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.core.reading import row_keys
-from perdure.data.chunks import Chunk, Source
 from perdure.data.pictures import Picture, open_picture, picture_name
+from perdure.data.rows import Chunk, Source
 from perdure.errors import PerdureError
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
 from perdure_runtime.cells import column_key

@@ -11,8 +11,8 @@ from fastapi import APIRouter, Header, Request
 from perdure.core.changes import Change, Drop, Learn, Rename, Undo
 from perdure.core.reading import lesson_rows
 from perdure.core.rows import Rows
-from perdure.data.chunks import Source
-from perdure.data.sources import Inline
+from perdure.data.memory_source import Inline
+from perdure.data.rows import Source
 from perdure.errors import PerdureWarning
 from perdure.model import Model
 from perdure.service import bodies, schemas

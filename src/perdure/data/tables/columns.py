@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from perdure.data.chunks import Request
 from perdure.data.description import Column, InputDescription, Role
 from perdure.data.notices import Notices, listed
+from perdure.data.rows import Request
 from perdure.data.tables.headers import TEXT_NAMES
 from perdure.data.tables.labelling import Labelling, given_column, layout_hint
 from perdure.data.tables.picture_names import PictureFinder
@@ -41,6 +41,8 @@ def choose_inputs(
         for name in options.names(role):
             if given.setdefault(given_column(table, name, role), role) != role:
                 raise PerdureError(f"The column {name!r} was given two roles. Choose one.")
+    if labelling.id in given:
+        raise PerdureError("The column of ids (--id) is never a feature, so it can have no role.")
     ignored = {given_column(table, name, "ignore") for name in options.names("ignore")}
     others = [
         position
@@ -58,7 +60,7 @@ def choose_inputs(
         inputs = _matched(table, known, others, given, finder)
     used = {one.position for one in inputs if one.position is not None}
     for position in sorted(used & (labelling.positions | ignored)):
-        other_role = "ignored" if position in ignored else "the label or the weight"
+        other_role = "ignored" if position in ignored else "the label, the weight or the id"
         name = table.header[position]
         raise PerdureError(
             f"The column {name!r} is the model's input, so it cannot be {other_role}."

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
 
-from perdure.data.chunks import COLUMN_OPTIONS, Request
 from perdure.data.description import InputDescription
 from perdure.data.limits import check_features
+from perdure.data.rows import COLUMN_OPTIONS, Request
 from perdure.data.spreadsheets import recognise_sheet
 from perdure.data.tables.binary_files import ParquetFile, WorkbookFile
 from perdure.data.tables.files import (

@@ -1,5 +1,6 @@
 """Which columns of a table hold the labels and the weights, and each row's values of them."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from perdure.data.chunks import Request
 from perdure.data.labels import LabelReader, RowLabel, mark, marked_labels, row_weights
 from perdure.data.notices import listed
 from perdure.data.numerals import NumberReader
-from perdure.data.spreadsheets import UNSURE, recognise_sheet
+from perdure.data.rows import Request
+from perdure.data.spreadsheets import UNSURE, as_before_inert, recognise_sheet
 from perdure.data.tables.headers import LABEL_NAMES
 from perdure.data.tables.roles import count_words
 from perdure.data.tables.table import Block, Table
@@ -28,7 +29,7 @@ class Labelling:
     Attributes:
         column: the position of the one column of labels, if there is one.
         marks: or else the positions of columns of 0 and 1, each named after a label.
-        weight: the position of the weights.
+        weight, id: the positions of the weights and of the ids.
         sheet: what perdure itself added to the table.
     """
 
@@ -37,7 +38,17 @@ class Labelling:
         self.sheet = recognise_sheet(table.header)
         self.column: int | None = None
         self.marks: list[int] = []
-        self.weight = self._weight_column()
+        self.weight, self.id = self._remembered("weight"), self._remembered("id")
+        if (
+            self.id is not None
+            and request.known
+            and not request.known.id
+            and request.known.identifies_rows
+        ):
+            raise PerdureError(
+                "The model knows its rows by their texts or pictures, and would not recognise "
+                "them with an id. Leave out --id, or start a new model."
+            )
         if request.labels is None or request.options.names("label"):
             self._find_labels()
         if self.column is not None and request.label_use != "ignored":
@@ -49,18 +60,18 @@ class Labelling:
 
     @cached_property
     def positions(self) -> set[int]:
-        return {at for at in (self.column, self.weight, *self.marks) if at is not None}
+        return {at for at in (self.column, self.weight, self.id, *self.marks) if at is not None}
 
     @property
     def labelled(self) -> bool:
         found = self.column is not None or bool(self.marks) or self._request.labels is not None
         return found and self._request.label_use != "ignored"
 
-    def _weight_column(self) -> int | None:
-        table, known = self._table, self._request.known
-        for name in self._request.options.names("weight"):
-            return given_column(table, name, "weight")
-        return table.find(known.weight) if known and known.weight else None
+    def _remembered(self, option: str) -> int | None:
+        for name in self._request.options.names(option):
+            return given_column(self._table, name, option)
+        name = getattr(self._request.known, option, None)
+        return self._table.find(name) if name else None
 
     def _find_labels(self) -> None:
         table, request = self._table, self._request
@@ -90,7 +101,9 @@ class Labelling:
         free = [
             at
             for at, name in enumerate(table.header)
-            if column_key(name) not in keys and at != self.weight and at not in self.sheet.added
+            if column_key(name) not in keys
+            and at not in (self.weight, self.id)
+            and at not in self.sheet.added
         ]
         named = [at for at in free if column_key(table.header[at]) in LABEL_NAMES]
         named = [at for at in named if column_key(table.header[at]) == LABEL_NAMES[0]] or named
@@ -158,6 +171,22 @@ class Labelling:
             read = self._reader.read([cells[row] for row in rows], place)
         by_row = dict(zip(rows, read, strict=True))
         return [by_row.get(row) for row in range(len(cells))]
+
+    def ids(self, block: Block, wanted: np.ndarray) -> list[str] | None:
+        if self.id is None:
+            return None
+        # A program that holds whole numbers as floats writes 17.0 for the id 17.
+        ids = [
+            re.sub(r"^(\d+)\.0$", r"\1", as_before_inert(cell.strip()))
+            for cell in block.column(self.id)
+        ]
+        for at, one in enumerate(ids):
+            if not one and wanted[at] and self._request.needs_labels:
+                raise PerdureError(
+                    f"{self._table.place(block.numbers[at])} has no id in the column "
+                    f"{self._table.header[self.id]!r}. Fill it in, or remove the row."
+                )
+        return ids
 
     def weights(self, block: Block, numbers: NumberReader) -> np.ndarray | None:
         if self._request.weights is not None:

@@ -5,14 +5,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from perdure.data.chunks import Chunk, Request, Source
+import numpy as np
+
 from perdure.data.labels import RowLabel
-from perdure.data.notices import Notices, listed
 from perdure.data.numerals import NumberReader
+from perdure.data.rows import Request, Rows, Source, rows_at_once, wanted_rows
 from perdure.data.tables.columns import Input, choose_inputs
 from perdure.data.tables.files import Stored, TableFile
 from perdure.data.tables.headers import find_table
@@ -20,8 +21,8 @@ from perdure.data.tables.labelling import Labelling
 from perdure.data.tables.picture_names import PictureFinder
 from perdure.data.tables.roles import judge
 from perdure.data.tables.table import Block, Table
-from perdure.encoders.featuriser import Batch, Featuriser
 from perdure.errors import PerdureError, PerdureWarning
+from perdure_runtime.cells import is_number
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _ROWS_FOR_EACH_GIVEAWAY = 3
@@ -37,59 +38,86 @@ def open_table(data: Stored | TableFile, request: Request) -> Source:
     encoded = [repr(name) for name, role in roles if role in ("text", "image")]
     if encoded and file.length is None:
         labelling.labels(table.sample)  # Most mistakes show here, before the slow loading.
-    try:
-        featuriser = Featuriser(table.name, roles, request, file.length)
-    except PerdureError as error:
-        if known or len(roles) == 1 or not encoded:
-            raise
-        # Someone with a table of numbers and one column of names expects no encoder.
-        raise PerdureError(
-            f"{error}\nAn encoder is needed for the texts or pictures in {listed(encoded)}. To do "
-            "without, leave those columns out (--ignore)."
-        ) from error
-    description = featuriser.description
+    description = request.describe(table.name, roles)
     if labelling.labelled and not description.label:
         description = replace(description, label=labelling.name)
     if labelling.weight is not None and not description.weight:
         description = replace(description, weight=table.header[labelling.weight])
+    if labelling.id is not None and not description.id:
+        description = replace(description, id=table.header[labelling.id])
     if not known:
         no_header = request.options.no_header
         description = replace(description, no_header=no_header, left_out=tuple(left_out))
     name = Path(table.name).name
 
-    def values(block: Block, one: Input) -> Sequence[Any]:
-        cells = [""] * len(block.cells) if one.position is None else block.column(one.position)
-        return [finder.picture(cell) for cell in cells] if one.role == "image" else cells
+    def typed(
+        block: Block, columns: list[list[str]], wanted: np.ndarray, numbers: NumberReader
+    ) -> tuple[Any, ...]:
+        """The inputs. All numbers are read as one column, since a file has one decimal mark."""
+        numeric = [at for at, one in enumerate(inputs) if one.role in ("number", "either")]
+        rows = np.flatnonzero(wanted)
+        cells = [
+            cell if inputs[at].role == "number" or is_number(cell) else ""
+            for at in numeric
+            for cell in compress(columns[at], wanted.tolist())
+        ]
 
-    def reached(start: float, stop: float, share: float) -> None:
-        request.progress(
-            f"Reading {name}", min(max(start + share * (stop - start), 0.001), 0.999), 1
-        )
+        def place(cell: int) -> str:
+            column, row = divmod(cell, len(rows))
+            return (
+                f"{table.place(block.numbers[rows[row]])}, column {inputs[numeric[column]].name!r},"
+            )
 
-    def batches(notices: Notices, numbers: NumberReader) -> Iterator[Batch]:
+        read = np.full((len(wanted), len(numeric)), np.nan)
+        gaps = description.gaps or bool(description.mixed)
+        read[rows] = numbers.read(cells, place, gaps).reshape(len(numeric), len(rows)).T
+        if description.kind == "numbers":
+            return (read,)
+        values: list[Any] = list(columns)
+        for at, found in zip(numeric, read.T, strict=True):
+            pairs = zip(columns[at], found.tolist(), strict=True)
+            is_either = inputs[at].role == "either"
+            values[at] = [cell if np.isnan(n) else n for cell, n in pairs] if is_either else found
+        for at, one in enumerate(inputs):
+            if one.role == "image":
+                values[at] = [finder.picture(cell) for cell in columns[at]]
+        return tuple(values)
+
+    def rows() -> Iterator[Rows]:
+        notices, numbers = request.notices, NumberReader(request.options.decimal, file.separator)
         counts: Counter[RowLabel | None] = Counter()
         giveaways = _Giveaways(() if known or request.multi_label else inputs)
-        done = 0.0
-        for block in table.blocks(featuriser.rows_at_once(len(table.header)), notices):
-            labels = labelling.labels(block)
-            columns = [values(block, one) for one in inputs]
+        for block in table.blocks(rows_at_once(description, len(table.header)), notices):
+            labels, count = labelling.labels(block), len(block.cells)
+            columns = [
+                [""] * count if one.position is None else block.column(one.position)
+                for one in inputs
+            ]
             if labels is not None and not request.multi_label:
                 counts.update(labels)
                 giveaways.watch(columns, labels)
             weights = labelling.weights(block, numbers)
-            progress, done = partial(reached, done, file.done), file.done
-            yield Batch(block.cells, columns, block.place, progress, labels, weights)
+            wanted = wanted_rows(count, labels, weights)
+            yield Rows(
+                np.array(block.numbers, np.int64),
+                block.cells,
+                typed(block, columns, wanted, numbers),
+                wanted,
+                labels,
+                weights,
+                labelling.ids(block, wanted),
+            )
+            request.progress(f"Reading {name}", min(max(file.done, 0.001), 0.999), 1)
         request.progress(f"Reading {name}", 1, 1)
         if not file.names_columns and any(role == "number" for _, role in roles):
             _check_for_summary(table, block, counts, inputs)
         for column in giveaways.found(counts.total()):
             notices.add("Used columns that give the label away; --ignore leaves one out", column)
 
-    def chunks() -> Iterator[Chunk]:
-        notices, numbers = Notices(), NumberReader(request.options.decimal, file.separator)
-        return featuriser.chunks(batches(notices, numbers), notices, numbers)
-
-    return Source(name, description, tuple(table.header), labelling.labelled, chunks)
+    header, has_ids = tuple(table.header), labelling.id is not None
+    return Source(
+        name, description, header, labelling.labelled, rows, length=file.length, has_ids=has_ids
+    )
 
 
 def labels_pictures(stored: Stored, request: Request) -> bool:

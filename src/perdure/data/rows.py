@@ -1,0 +1,346 @@
+"""What a reader is asked for, and the one thing that every reader gives: typed rows."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from perdure.data.description import ENCODED_ROLES, Column, InputDescription, Role
+from perdure.data.labels import RowLabel
+from perdure.data.limits import check_features
+from perdure.data.notices import Notices
+from perdure.data.pictures import UnreadablePicture, read_content
+from perdure.errors import PerdureError
+from perdure.progress import Progress, silent
+from perdure_runtime.cells import category_vector
+from perdure_runtime.texts import tidy
+
+LabelUse = Literal["required", "partial", "optional", "ignored"]
+Names = str | Sequence[str] | None
+
+_CHUNK_ROWS = 2_048
+_CHUNK_CELLS = 1 << 20
+_ENCODED_ROWS: dict[Role, int] = {"text": 512, "image": 128}
+
+
+def rows_per_chunk(width: int) -> int:
+    return max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(width, 1)))
+
+
+def rows_at_once(description: InputDescription, cells_in_row: int = 1) -> int:
+    """Few enough to keep memory flat, and to show progress where an encoder is slow."""
+    rows = rows_per_chunk(max(4 * cells_in_row, description.n_features))
+    return min(rows, *(_ENCODED_ROWS.get(column.role, rows) for column in description.inputs))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read data. Each field is the command-line flag of the same name.
+
+    Attributes:
+        label: the column that holds the classes. With `multi_label`, or several of 0 and 1.
+        text, image, category, number: the column or columns that have this role.
+        ignore: columns to leave out of the features.
+        encoder: a model on the Hugging Face Hub, or a folder that holds one.
+        image_encoder: the same for the pictures of a table whose texts take `encoder`.
+        image_size: the side of the square that pictures are resized to.
+        prompt: what is put before every text, for an encoder that needs that.
+        crop: whether to keep only the middle square of each picture.
+        bit_depth: the bits really used in 16-bit pictures that do not declare them.
+        encoding: of a CSV, TSV or JSON file that is not UTF-8.
+        decimal: "." or ",", for a CSV or TSV file whose numbers do not show which it uses.
+        quotes: `csv` if quotes wrap the cells of a CSV or TSV file, or `literal` if they are text.
+        no_header: whether the first row is an example. The columns are then called 0, 1, 2 ...
+        sheet: the sheet of an xlsx file. By default, the first that holds anything.
+        multi_label: whether a row has any number of labels.
+        weight: the column that says how many times each row counts.
+        id: the column that tells rows apart which are otherwise alike. It is never a feature.
+        device: where the encoder runs.
+    """
+
+    label: Names = None
+    text: Names = None
+    ignore: Names = ()
+    encoder: str | None = None
+    image_size: int | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    device: str = "cpu"
+    image: Names = None
+    category: Names = None
+    number: Names = None
+    weight: str | None = None
+    multi_label: bool = False
+    no_header: bool = False
+    quotes: str | None = None
+    image_encoder: str | None = None
+    prompt: str | None = None
+    crop: bool = False
+    bit_depth: int | None = None
+    id: str | None = None
+
+    def names(self, *options: str) -> list[str]:
+        """The columns that these options name. A data frame's may be called by a number."""
+        given = [getattr(self, option) for option in options]
+        lists = [[one] if isinstance(one, str | int) else one for one in given if one is not None]
+        return [str(name) for names in lists for name in names]
+
+
+COLUMN_OPTIONS = ("label", "text", "image", "category", "number", "ignore", "weight", "id")
+TEXT_OPTIONS = ("prompt",)
+IMAGE_OPTIONS = ("image_encoder", "image_size", "crop", "bit_depth")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `open_source`, as each kind of source receives them.
+
+    Attributes:
+        labels, weights: one for each row, where they were given beside data in memory.
+        teaching: whether the rows are going to be taught.
+        notices: what was skipped or cut, which is said when the rows have ended.
+    """
+
+    options: ReadOptions
+    known: InputDescription | None
+    label_use: LabelUse
+    progress: Progress = silent
+    classes: Mapping[str, str] = field(default_factory=dict)
+    labels: Sequence[RowLabel | None] | None = None
+    weights: np.ndarray | None = None
+    teaching: bool = False
+    notices: Notices = field(default_factory=Notices)
+
+    @property
+    def multi_label(self) -> bool:
+        return self.known.multi_label if self.known else self.options.multi_label
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.label_use in ("required", "partial")
+
+    def describe(self, data: str, roles: Sequence[tuple[str, Role]]) -> InputDescription:
+        """The description of `data`, whose inputs have these names and roles."""
+        if known := self.known:  # The first lesson's names stay.
+            named = zip(known.inputs, roles, strict=True)
+            return known.with_inputs(
+                tuple(replace(one, name=one.name or name) for one, (name, _) in named)
+            )
+        description = InputDescription.of(tuple(Column.new(*role) for role in roles))
+        check_features(description.n_features, data)
+        return replace(description, multi_label=self.multi_label)
+
+    def refuse_options(self, data: object, *names: str) -> None:
+        """Stop an option from being given and silently having no effect."""
+        for name in names:
+            if getattr(self.options, name):
+                raise PerdureError(f"--{name.replace('_', '-')} does not apply to {data}.")
+
+    def require_rows(self, count: int) -> None:
+        """Refuse labels or weights that are not one for each of `count` rows."""
+        for what, given in (("labels", self.labels), ("weights", self.weights)):
+            if given is not None and len(given) != count:
+                raise PerdureError(f"There are {count:,} items but {len(given):,} {what}.")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of the data. Every field has one entry for each row.
+
+    Attributes:
+        positions: int64 [rows], rising. A file's rows have the numbers that a spreadsheet shows,
+            and rows in memory count from 0.
+        cells: each row as text, under `Source.header`.
+        inputs: a column for each of the description's inputs. Numbers are float64 [rows], with NaN
+            for an empty cell. Texts and categories are lists of str, `either` is a list of float
+            or str, and pictures are a list with None for an empty cell. Rows that are features
+            already, as numbers alone are, have one `block` instead.
+        usable: bool [rows]. False for a row with no input, a picture that cannot be read, a weight
+            of 0, or a label yet to be given.
+        labels: with None for a row that has none yet. With several labels, each is a tuple.
+        weights: float64 [rows], or None if all are 1.
+        ids: the cells of the id column, if the data has it.
+    """
+
+    positions: np.ndarray
+    cells: Sequence[Sequence[str]]
+    inputs: tuple[Any, ...]
+    usable: np.ndarray
+    labels: Sequence[Any] | None = None
+    weights: np.ndarray | None = None
+    ids: Sequence[str] | None = None
+
+    @classmethod
+    def of_features(
+        cls,
+        features: np.ndarray,
+        labels: Sequence[RowLabel | None] | None = None,
+        weights: np.ndarray | None = None,
+        first: int = 0,
+    ) -> Self:
+        """The rows of a plain array [rows, features], counted from `first`."""
+        positions = np.arange(first, first + len(features))
+        cells = [(str(position),) for position in positions.tolist()]
+        usable = wanted_rows(len(features), labels, weights)
+        return cls(positions, cells, (features,), usable, labels, weights)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def block(self) -> np.ndarray | None:
+        """floats [rows, features], if the rows are features already."""
+        first = self.inputs[0]
+        return first if isinstance(first, np.ndarray) and first.ndim == 2 else None
+
+    def take(self, which: Sequence[int] | Sequence[bool] | np.ndarray) -> Self:
+        """The rows that a mask marks, or those at some indices."""
+        which = np.asarray(which)
+        if which.dtype == bool and len(which) == len(self) and which.all():
+            return self
+        at = np.flatnonzero(which) if which.dtype == bool else which.astype(np.int64)
+
+        def taken(values: Any) -> Any:
+            if isinstance(values, np.ndarray):
+                return values[at]
+            return None if values is None else [values[row] for row in at.tolist()]
+
+        parts = {f.name: taken(getattr(self, f.name)) for f in fields(self) if f.name != "inputs"}
+        return replace(self, inputs=tuple(map(taken, self.inputs)), **parts)
+
+
+def wanted_rows(
+    count: int, labels: Sequence[RowLabel | None] | None, weights: np.ndarray | None
+) -> np.ndarray:
+    """bool [count]: the rows that have a label, if any is read, and a weight above zero."""
+    wanted = np.ones(count, bool) if weights is None else weights > 0
+    if labels is not None and None in labels:
+        wanted &= np.array([label is not None for label in labels])
+    return wanted
+
+
+def plain_features(column: Column, values: Any) -> np.ndarray:
+    """float64 [rows, width], for a column that needs no encoder."""
+    if column.role == "number":
+        return np.reshape(values, (-1, 1))
+    if column.role == "either":
+        numbers = [np.nan if isinstance(value, str) else value for value in values]
+        words = [value if isinstance(value, str) else "" for value in values]
+        category = Column(column.name, "category", column.width - 1)
+        return np.column_stack([numbers, plain_features(category, words)])
+    order = {cell: at for at, cell in enumerate(dict.fromkeys(values))}
+    vectors = np.array([category_vector(column.name, cell, column.width) for cell in order])
+    return vectors.reshape(-1, column.width)[[order[cell] for cell in values]]
+
+
+def input_key(role: Role, item: Any) -> bytes:
+    """The SHA-256 of a text or a picture: part of a row's identity, and its key in the cache."""
+    if role == "text":
+        return hashlib.sha256(tidy(item).encode()).digest()
+    try:
+        return hashlib.sha256(b"" if item is None else read_content(item)).digest()
+    except UnreadablePicture:
+        return b""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of the data.
+
+    Attributes:
+        cells: for every row, the text that identifies it, under `Source.header`.
+        usable: bool [rows]. False for a row with no input, no weight or a label yet to be given.
+        features: floats [usable rows, features], finite but for NaN in an empty cell of numbers.
+            There may be no usable row.
+        labels: one for each usable row, or None. With several labels, each is a tuple of names.
+        weights: float64 [usable rows] above zero, or None if all are 1.
+        encoded: each column that went through an encoder, with every row's text or picture.
+    """
+
+    cells: Sequence[Sequence[str]]
+    usable: np.ndarray
+    features: np.ndarray
+    labels: list[Any] | None
+    weights: np.ndarray | None = None
+    encoded: Sequence[tuple[Column, Sequence[Any]]] = ()
+
+    @property
+    def pictures(self) -> list[Path | None] | None:
+        """Every row's picture file, from the first column of pictures if there is one."""
+        for column, items in self.encoded:
+            if column.role == "image":
+                return [item if isinstance(item, Path) else None for item in items]
+        return None
+
+
+def _no_featuriser(rows: Rows) -> np.ndarray:
+    raise TypeError("Only `open_source` joins a reader to a featuriser.")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Data that has been opened.
+
+    Attributes:
+        name: the file's or folder's own name, without its path.
+        description: what a model that learns this data should remember.
+        header: the names of the rows' cells.
+        labelled: whether the rows carry labels.
+        rows: reads the data from its start, each time that it is called. No encoder runs.
+        featurise: floats [rows, features] for usable rows, finite but for NaN in an empty cell of
+            numbers. They are float32, or float64 where float32 would lose digits.
+        unit: what a message calls one of its rows.
+        length: how many rows it has, if it is in memory.
+        has_ids: whether the rows carry ids.
+        is_features: whether it is an array of features, which needs no featuriser.
+    """
+
+    name: str
+    description: InputDescription
+    header: tuple[str, ...]
+    labelled: bool
+    rows: Callable[[], Iterator[Rows]]
+    featurise: Callable[[Rows], np.ndarray] = _no_featuriser
+    unit: Literal["row", "item"] = "row"
+    length: int | None = None
+    has_ids: bool = False
+    is_features: bool = False
+    chunks: Callable[[], Iterator[Chunk]] = lambda: iter(())
+
+    def identities(self, rows: Rows) -> list[bytes]:
+        """What identifies each row, whether it came from a file or from memory.
+
+        That is its numbers' and categories' features as float64, then the `input_key` of each text
+        and picture, then its id. Model files hold digests of these, so they may never change.
+        """
+        keys: list[list[bytes]] = []
+        if (exact := rows.block) is None:
+            plain = [np.zeros((len(rows), 0))]
+            for column, values in zip(self.description.inputs, rows.inputs, strict=True):
+                if column.role in ENCODED_ROLES:
+                    keys.append([input_key(column.role, item) for item in values])
+                else:
+                    plain.append(plain_features(column, values))
+            exact = np.hstack(plain)
+        if rows.ids is not None:
+            keys.append([one.encode() for one in rows.ids])
+        numbers = (row.tobytes() for row in exact.astype("<f8"))
+        return [b"".join(parts) for parts in zip(numbers, *keys, strict=True)]
+
+
+def as_chunks(source: Source) -> Iterator[Chunk]:
+    for rows in source.rows():
+        used = rows.take(rows.usable)
+        columns = () if rows.block is not None else source.description.inputs
+        yield Chunk(
+            rows.cells,
+            rows.usable,
+            source.featurise(used),
+            None if used.labels is None else list(used.labels),
+            used.weights,
+            [pair for pair in zip(columns, rows.inputs, strict=False) if pair[0].encoder],
+        )
