@@ -59,6 +59,7 @@ def press(page, key, typed=""):
     page.keyboard.type(typed)
     page.keyboard.press(key)
     expect(page.locator(".stage")).not_to_have_attribute("data-item", before)
+    shown(page)
     return before
 
 
@@ -91,15 +92,17 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         expect(page.locator(".stage")).to_contain_text(MARKUP)
         press(page, "Enter", "lost_card")
         press(page, "Enter", MARKUP)
-        assert classes(path) == {"lost_card": 2, MARKUP: 2}  # Each has its name as an example.
-        press(page, "Enter", "CARD")
-        assert classes(path) == {"lost_card": 3, MARKUP: 2}
+        assert classes(path) == {"lost_card": 1, MARKUP: 1}
+        page.keyboard.type("CARD")
+        page.keyboard.press("ArrowDown")
+        press(page, "Enter")
+        assert classes(path) == {"lost_card": 2, MARKUP: 1}
         before = Model.load(path).predict_proba(texts)
 
         shown(page)
         guess = page.locator('[aria-selected="true"] .name').inner_text()
         accepted, skipped = press(page, "Enter"), press(page, "ArrowRight")
-        assert classes(path)[guess] == {"lost_card": 4, MARKUP: 3}[guess]
+        assert classes(path)[guess] == {"lost_card": 3, MARKUP: 2}[guess]
         waiting = shown(page)
         page.reload()
         assert shown(page) == waiting
@@ -109,13 +112,22 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
             assert shown(page) == item
         assert np.allclose(Model.load(path).predict_proba(texts), before, atol=1e-6)
 
+        expect(page.locator(".recent")).to_contain_text("of the last 2")
+
         visit(page, "Discover")
         group = page.locator(".group").first
-        group.get_by_role("checkbox").first.press("Space")
+        group.get_by_role("checkbox").first.click()
         ticked = group.get_by_role("checkbox").count() - 1
-        page.get_by_label("its own name").uncheck()
+        page.keyboard.type("card")  # It goes to the field, and is only a part of a class's name.
+        group.get_by_role("button", name="Teach").click()
+        expect(group).to_contain_text(f"Taught {ticked} items as card")
+        assert classes(path) == {"lost_card": 2, MARKUP: 1, "card": ticked}
+        group.get_by_role("button", name="Take back").click()
+        expect(group.get_by_role("combobox")).to_be_focused()
+        assert np.allclose(Model.load(path).predict_proba(texts), before, atol=1e-6)
         group.get_by_role("combobox").fill("found")
         page.keyboard.press("Enter")
+        expect(group).to_contain_text("as found")
         expect(page.locator("#totals")).to_contain_text("3 classes")
         assert classes(path)["found"] == ticked
 
@@ -133,7 +145,6 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         expect(page.locator("#totals")).to_contain_text("3 classes")
 
         visit(page, "Classes")
-        expect(page.locator(".recent")).to_contain_text("of the last 2")
         page.get_by_label("Rename lost_card").press("Enter")
         page.keyboard.type("card\n")
         page.get_by_label("Pool card").press("Enter")
@@ -143,7 +154,7 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         page.get_by_label(f"Drop {MARKUP}").press("Enter")
         page.get_by_role("dialog").get_by_role("button", name="Drop").press("Enter")
         expect(page.locator(".classes")).to_contain_text(f"Dropped: {MARKUP}")
-        assert classes(path) == {"found": ticked + 3}
+        assert classes(path) == {"found": ticked + 2}
         labels = [row["label"] for row in downloaded(page, "labels")]
         assert labels == ["found", MARKUP, *["found"] * (ticked + 1)]
         assert len(downloaded(page, "predictions")) == 27
@@ -176,7 +187,7 @@ def test_pictures_on_a_phone(page, path, tmp_path, picture_encoder):
         group.get_by_role("combobox").fill(colour)
         assert_fits(page)
         group.get_by_role("button", name="Teach").click()
-        expect(page.locator("#toast")).to_contain_text(f"as {colour}")
+        expect(group).to_contain_text(f"as {colour}")
 
         visit(page, "Try")
         page.get_by_label("Picture").set_input_files(pool / "red0.png")
@@ -236,11 +247,31 @@ def test_a_table_has_a_form(page, path, tmp_path):
         for _ in range(4):
             shown(page)
             press(page, "Enter", "plum" if "soft" in page.inner_text(".stage") else "melon")
-        expect(page.locator(".work")).to_contain_text("Every item has been labelled")
+        expect(page.get_by_text("Every item has been labelled")).to_be_visible()
+        page.keyboard.press("Enter")
+        shown(page)
+        assert classes(path) == {"plum": 2, "melon": 2}
         visit(page, "Try")
         page.get_by_label("size").fill("8.5")
         page.get_by_label("skin").fill("hard")
         expect(page.locator(".verdict .figure")).to_have_text("melon")
+
+
+def test_no_key_is_lost_while_labels_are_saved(page, path, tmp_path):
+    np.savez(pool := tmp_path / "pool.npz", x=blobs(30, 4)[0])
+    with running(path, pool=pool) as client:
+        page.goto(str(client.base_url))
+        shown(page)
+        held = []
+        page.route("**/pool/label", lambda request: held.append(request), times=1)
+        page.keyboard.type("a\n\nb\n")
+        for key in ["ArrowRight", "ArrowRight", "ArrowLeft", *["Enter"] * 9]:
+            page.keyboard.press(key)
+        assert not path.exists()
+        held[0].continue_()
+        expect(page.locator(".progress")).to_contain_text("12of 30, 1 skipped")
+        visit(page, "Classes")
+        assert [row["label"] for row in downloaded(page, "labels")][:3] == ["a", "a", "b"]
 
 
 def test_rows_that_are_pictures_can_be_drawn(page, numbers, tmp_path):

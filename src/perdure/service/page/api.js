@@ -65,15 +65,13 @@ export async function refresh() {
   if (JSON.stringify(before) !== JSON.stringify(state)) server.dispatchEvent(new Event("change"));
 }
 
-/** Gives `run(work)`, which ignores a call while an earlier one is under way. */
-export function oneAtATime(node) {
-  return async (work) => {
-    if (node.ariaBusy === "true") return;
-    node.ariaBusy = "true";
-    try {
-      await work();
-    } finally {
-      node.ariaBusy = "false";
-    }
+/** Gives `run(work)`, which starts `work` once every earlier one has ended. `node` is busy until then. */
+export function inTurn(node) {
+  let last = Promise.resolve();
+  return (work) => {
+    const turn = last.then(work);
+    const ended = (last = turn.catch(() => {}).then(() => ended === last && node?.setAttribute("aria-busy", false)));
+    node?.setAttribute("aria-busy", true);
+    return turn.then((result) => result); // Left unhandled, its error is shown.
   };
 }

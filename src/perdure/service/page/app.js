@@ -54,9 +54,11 @@ async function poll() {
 addEventListener("unhandledrejection", (event) => toast(event.reason.message, "error"));
 addEventListener("hashchange", () => server.state && show());
 addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
-  // After a click on the background, the next key goes to the field again.
-  if (target !== document.body || ctrlKey || metaKey || (key.length > 1 && key !== "Enter")) return;
-  document.querySelector(".work input")?.focus();
+  // After a click on a button, a box or the background, typing still goes to the nearest field.
+  if (ctrlKey || metaKey || target.closest("dialog, select, textarea, input:not([type=checkbox])")) return;
+  if (!/^\S$/u.test(key) && !(target === document.body && key === "Enter")) return;
+  const field = "input[role=combobox], input[type=search], textarea";
+  (target.closest(".card")?.querySelector(field) ?? document.querySelector(field))?.focus();
 });
 server.addEventListener("change", show);
 poll();

@@ -1,7 +1,7 @@
 // Classes: their counts, renaming, pooling and dropping, how well it goes, and the downloads.
 
 import { call, download, refresh, server } from "./api.js";
-import { ask, bar, button, counted, fill, h, heading, number, percent, recentGuesses, toast } from "./dom.js";
+import { ask, bar, button, counted, fill, h, heading, number, percent, toast } from "./dom.js";
 
 const CLASSES_SHOWN = 200;
 
@@ -100,7 +100,7 @@ export function classesScreen() {
     labels.hidden = predictions.hidden = !state.pool?.ready;
     labels.disabled = !state.pool?.labelled;
     predictions.disabled = filter.hidden = !state.classes.length;
-    fill(figures, heldOutView(state), recentGuesses(state.recent));
+    fill(figures, heldOutView(state));
     // Rebuilding the same list would take the focus from its buttons.
     const key = JSON.stringify([state.classes, state.dropped, filter.value]);
     if (key !== listed) fill(table, tableOf(state));

@@ -1,16 +1,15 @@
 // Discover: groups of unfamiliar items, each of which can be named and taught at once.
 
-import { call, oneAtATime, refresh } from "./api.js";
+import { call, inTurn, refresh } from "./api.js";
 import { button, counted, empty, fill, h, heading, number, toast } from "./dom.js";
-import { nameSwitch, picker } from "./picker.js";
-import { itemView } from "./pool.js";
+import { picker } from "./picker.js";
+import { itemView, label, reopen } from "./pool.js";
 
 export function discoverScreen() {
-  const names = nameSwitch();
   const groups = h("div.groups");
   const text = "Groups of items that are unlike what the model knows. Untick the strays, and name the rest.";
-  const node = h("div", heading("Discover", text, button("Look again", () => run(load))), groups, h("div.under", names.node));
-  const run = oneAtATime(node);
+  const node = h("div", heading("Discover", text, button("Look again", () => run(load))), groups);
+  const run = inTurn(node);
 
   async function load() {
     fill(groups, empty("Looking for groups…"));
@@ -22,30 +21,47 @@ export function discoverScreen() {
   function card({ size, items }, at) {
     const boxes = items.map((item) => h("input", { type: "checkbox", checked: true, value: item.id, onchange: recount }));
     const ticked = () => boxes.filter((box) => box.checked).map((box) => box.value);
-    const choice = picker("Name this group", (labels) => run(() => teach(labels)));
+    const choice = picker("Name this group", teach);
     const submit = button("", choice.accept, "primary");
+    const naming = h("div.naming", choice.node, submit);
+    const outcome = h("div.under", { role: "status", hidden: true });
     const section = h(
       "section.card.group",
       h("h2", `Group ${at + 1}`, h("small", size > items.length ? `the ${items.length} most typical of ${number(size)}` : counted(size, "item"))),
       h("ul", items.map((item, place) => h("li", h("label", boxes[place], itemView(item))))),
-      h("div.naming", choice.node, submit),
+      h("div", naming, outcome),
     );
 
     function recount() {
       fill(submit, `Teach ${ticked().length}`).disabled = !ticked().length;
     }
 
-    async function teach(labels) {
+    function setTaught(isTaught) {
+      section.classList.toggle("taught", isTaught);
+      for (const box of boxes) box.disabled = isTaught;
+      naming.hidden = isTaught;
+      outcome.hidden = !isTaught;
+      fill(outcome, "Teaching…");
+    }
+
+    function teach(labels) {
       const chosen = ticked();
       if (!chosen.length) return toast("Tick at least one item.", "error");
-      toast(`Teaching ${counted(chosen.length, "item")}…`);
-      const { notices } = await call("pool/label", { items: chosen, labels, teach_name: names.isOn() });
-      if (!notices.length) toast(`Taught ${counted(chosen.length, "item")} as ${labels.join(" | ")}.`);
-      const neighbour = section.nextElementSibling ?? section.previousElementSibling;
-      section.remove();
-      neighbour?.querySelector(".picker input").focus();
-      await refresh();
-      if (!neighbour) await load();
+      setTaught(true);
+      groups.querySelector(".group:not(.taught) .picker input")?.focus();
+      const offerAgain = () => {
+        setTaught(false);
+        choice.input.focus();
+      };
+      const takeBack = button("Take back", () => run(() => reopen(chosen).then(offerAgain).then(refresh)));
+      run(async () => {
+        await label(chosen, labels).catch((error) => {
+          offerAgain();
+          throw error;
+        });
+        fill(outcome, h("p.last", `Taught ${counted(chosen.length, "item")} as `, h("b", labels.join(" | "))), takeBack);
+        await refresh();
+      });
     }
 
     recount();

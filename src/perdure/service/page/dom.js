@@ -38,21 +38,6 @@ export const empty = (title, ...more) => h("section.card.empty", h("h2", title),
 export const heading = (title, text, ...actions) =>
   h("div.heading", h("div", h("h1", title), h("p", text)), h("div.actions", actions));
 
-/** A mark for each recent guess, and how many of them were right. */
-export function recentGuesses(recent) {
-  const right = recent.filter(Boolean).length;
-  return h(
-    "section.card.recent",
-    h("h2", "Recent guesses"),
-    recent.length
-      ? [
-          h("p.figure", percent(right / recent.length), h("small", `${right} of the last ${recent.length} right`)),
-          h("div.marks", { "aria-hidden": "true" }, recent.map((was) => h(was ? "i.right" : "i"))),
-        ]
-      : h("p.note", "Each label that you give is compared with the guess before it."),
-  );
-}
-
 let fading;
 
 export function toast(text, kind = "") {

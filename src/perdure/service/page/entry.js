@@ -3,6 +3,10 @@
 import { button, fill, h } from "./dom.js";
 
 const PAD = 256;
+const FINE = 16;
+const [DIGIT_WIDTH, DIGIT_INK] = [0.58, 0.3];
+const ROUND = { lineCap: "round", lineJoin: "round" };
+const sum = (numbers) => numbers.reduce((total, one) => total + one, 0);
 
 export function textEntry(onInput) {
   const area = h("textarea", {
@@ -59,44 +63,60 @@ export function numbersEntry(onInput) {
   return area;
 }
 
-/** A pad whose drawing is centred, scaled to full height and reduced to grey pixels. */
-export function drawingEntry({ height, width, brightest }, onInput) {
-  const pad = h("canvas", { width: PAD, height: PAD, role: "img", "aria-label": "Drawing pad" });
-  const pen = pad.getContext("2d");
-  Object.assign(pen, { lineWidth: PAD / 8.5, lineCap: "round", lineJoin: "round", strokeStyle: "#18211f" });
-  let points = [];
+/** Strokes are redrawn as the embedded digits were scanned: at full height, narrow, and with a set share of ink. */
+function scanned(strokes, { height, width, brightest }) {
+  const [[left, right], [top, bottom]] = [0, 1].map((axis) => {
+    const all = strokes.flat().map((point) => point[axis]);
+    return [Math.min(...all), Math.max(...all)];
+  });
+  const paper = h("canvas", { width: width * FINE, height: height * FINE }).getContext("2d", { willReadFrequently: true });
+  paper.scale(width * FINE, height * FINE);
 
-  function stroke(event) {
-    if (!event.buttons) return;
-    const point = [event.offsetX, event.offsetY].map((at) => (at * PAD) / pad.clientWidth);
-    pen.beginPath();
-    pen.moveTo(...(event.type === "pointerdown" ? point : (points.at(-1) ?? point)));
-    pen.lineTo(...point);
-    pen.stroke();
-    points.push(point);
+  function inked(pen) {
+    const down = (1 - pen) / Math.max(bottom - top, 1);
+    const isThin = right - left <= 0.3 * (bottom - top); // Stretched, a 1 would become a slash.
+    const across = isThin ? down : (DIGIT_WIDTH - pen) / (right - left);
+    paper.clearRect(0, 0, 1, 1);
+    Object.assign(paper, { lineWidth: pen, ...ROUND });
+    for (const points of strokes) trace(paper, points.map(([x, y]) => [0.5 + (x - (left + right) / 2) * across, 0.5 + (y - (top + bottom) / 2) * down]));
+    const cell = (at) => paper.getImageData((at % width) * FINE, Math.floor(at / width) * FINE, FINE, FINE).data;
+    return Array.from({ length: width * height }, (_, at) => sum(cell(at)) / (255 * FINE * FINE)); // Black: only opacity counts.
   }
 
-  function pixels() {
-    const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
-    const [[left, right], [top, bottom]] = [xs, ys].map((all) => [Math.min(...all), Math.max(...all)]);
-    const side = Math.max(right - left, bottom - top) + pen.lineWidth;
-    const small = h("canvas", { width, height }).getContext("2d");
-    small.imageSmoothingQuality = "high";
-    small.drawImage(pad, (left + right - side) / 2, (top + bottom - side) / 2, side, side, 0, 0, width, height);
-    const opacities = small.getImageData(0, 0, width, height).data.filter((_, at) => at % 4 === 3);
-    return [...opacities].map((opacity) => (brightest * opacity) / 255);
+  let pen = 0.18;
+  for (let round = 0; round < 3; round++) pen = Math.min((pen * DIGIT_INK * width * height) / sum(inked(pen)), 0.36);
+  return inked(pen).map((share) => brightest * share);
+}
+
+function trace(context, points) {
+  context.beginPath();
+  context.moveTo(...points[0]);
+  for (const [x, y] of points) context.lineTo(x + 1e-4, y); // A line of no length would leave no dot.
+  context.stroke();
+}
+
+export function drawingEntry(pixels, onInput) {
+  const pad = h("canvas", { width: PAD, height: PAD, role: "img", "aria-label": "Drawing pad" });
+  const pen = Object.assign(pad.getContext("2d"), { lineWidth: PAD / 14, strokeStyle: "#18211f", ...ROUND });
+  let strokes = [];
+
+  function draw(event) {
+    if (!pad.hasPointerCapture(event.pointerId)) return;
+    strokes.at(-1).push([event.offsetX, event.offsetY].map((at) => (at * PAD) / pad.clientWidth));
+    trace(pen, strokes.at(-1).slice(-2));
   }
 
   pad.addEventListener("pointerdown", (event) => {
     pad.setPointerCapture(event.pointerId);
-    stroke(event);
+    strokes.push([]);
+    draw(event);
   });
-  pad.addEventListener("pointermove", stroke);
-  pad.addEventListener("pointerup", () => points.length && onInput(pixels()));
+  pad.addEventListener("pointermove", draw);
+  pad.addEventListener("pointerup", () => strokes.length && onInput(scanned(strokes, pixels)));
   const clear = button("Clear", () => {
     pen.clearRect(0, 0, PAD, PAD);
-    points = [];
+    strokes = [];
     onInput(null);
   });
-  return h("div.pad", pad, h("div.actions", h("span.note", "Draw in the square"), clear));
+  return h("div.pad", pad, h("div.actions", h("span.note", "Draw one digit, from 0 to 9"), clear));
 }

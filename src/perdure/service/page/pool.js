@@ -1,6 +1,6 @@
 // How an item of the pool looks, and what is shown while there is no pool to use.
 
-import { blobAddress, server } from "./api.js";
+import { blobAddress, call, server } from "./api.js";
 import { bar, empty, h, percent } from "./dom.js";
 
 const PICTURES_KEPT = 300;
@@ -12,6 +12,12 @@ export const isUnfamiliar = (answer) => answer.novelty >= UNFAMILIAR;
 /** The labels that an answer stands for: one, or for a multi-label model any number. */
 export const guessOf = (answer) =>
   Array.isArray(answer.label) ? answer.label : answer.ranking.slice(0, 1).map((one) => one.label);
+
+/** Teach items, in place of any label that they have. Null skips them. */
+export const label = (items, labels) => call("pool/label", { items, labels });
+
+/** Remove the items' labels or skips. */
+export const reopen = () => call("pool/take-back", {});
 
 export function withoutPool({ pool, read_only }) {
   if (read_only) {

@@ -1,6 +1,6 @@
 // Try: enter one input, see the ranking and the novelty, and correct the model.
 
-import { call, oneAtATime, refresh, server } from "./api.js";
+import { call, inTurn, refresh, server } from "./api.js";
 import { bar, button, fill, h, heading, percent } from "./dom.js";
 import { drawingEntry, numbersEntry, pictureEntry, recordEntry, textEntry } from "./entry.js";
 import { picker } from "./picker.js";
@@ -36,7 +36,7 @@ export function tryScreen() {
   const entry = h("section.card.entry", entryFor(server.state, onInput));
   const text = read_only ? "See what the model makes of an input." : "See what the model makes of an input, and correct it on the spot.";
   const node = h("div", heading("Try", text), h("div.halves", entry, h("div", h("section.card.answer", verdict, correction), last)));
-  const run = oneAtATime(node);
+  const run = inTurn(node);
 
   function onInput(value) {
     input = value;
