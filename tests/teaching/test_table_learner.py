@@ -8,9 +8,11 @@ import torch
 from sklearn.datasets import load_breast_cancer, load_wine
 
 from perdure.errors import PerdureWarning
+from perdure.export.tracing import traced
 from perdure.features import Block
 from perdure.learners.base import Problem
 from perdure.learners.scaling import Scaling
+from perdure_runtime.graphs import Graph
 from teaching.learners import (
     accuracy,
     categories,
@@ -144,11 +146,18 @@ def test_blocks_of_one_kind_are_read(blocks):
 
 @pytest.mark.parametrize("head", ["exact:width=60", "ncm", "lda", "fecam"])
 @pytest.mark.parametrize("is_mixed", [True, False])
-def test_the_modules_give_what_the_learner_does(head, is_mixed):
+def test_the_modules_and_the_graph_give_what_the_learner_does(head, is_mixed):
     x, y = mixed(60, 0) if is_mixed else numbered([9, 9, 9])
     learner = taught(head, x, y, blocks=MIXED if is_mixed else ())
     np.testing.assert_allclose(learner.module()(torch.tensor(x)), learner.logits(x), atol=1e-9)
     np.testing.assert_allclose(learner.novelty_module()(torch.tensor(x)), learner.novelty(x))
+    gives = {"logits": (y.max().item() + 1,), "novelty": ()}
+    graph = traced(
+        lambda x: dict(zip(gives, learner.formula()(x), strict=True)), ("x", x.shape[1]), gives
+    )
+    found = Graph(graph.SerializeToString())(x=x)
+    for name in gives:
+        np.testing.assert_allclose(found[name], getattr(learner, name)(x), rtol=1e-6, atol=1e-6)
 
 
 def test_what_one_text_column_teaches_holds_for_another():

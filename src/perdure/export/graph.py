@@ -10,6 +10,7 @@ import numpy as np
 
 from perdure.core.state import State
 from perdure.errors import PerdureError, PerdureWarning, import_extra
+from perdure.learners.base import Formula
 from perdure.storage import require_replaceable, write_atomically
 from perdure_runtime.graphs import Graph
 
@@ -22,7 +23,8 @@ _VALUES_AT_ONCE = 1 << 20
 
 def export_onnx(path: Path, state: State) -> None:
     """Write a graph from `features` [rows, features] to `probabilities` [rows, classes]."""
-    onnx = import_extra("onnx", "onnx")
+    import onnx
+
     require_replaceable(path, "an ONNX file", _is_onnx)
     needs_digits = _float32_changes_answers(state)
     if needs_digits:
@@ -43,8 +45,12 @@ def readout(state: State, takes: type[np.floating[Any]], with_novelty: bool) -> 
 
     If asked, and if the learner can tell, it gives `novelty` too.
     """
-    import_extra("onnxruntime", "onnx")
-    model = _in_float64(state, with_novelty)
+    formula = state.learner.formula()
+    model = (
+        _from_formula(state, formula, with_novelty)
+        if formula
+        else _from_module(state, with_novelty)
+    )
     # An encoder's features have float32's digits, so the graph can be half the size and quicker.
     is_narrow = state.description.encoder is not None
     if is_narrow:
@@ -88,8 +94,21 @@ def _float32_changes_answers(state: State) -> bool:
     return bool((exact.argmax(1) != rounded.argmax(1)).mean() > _CHANGED_SHARE)
 
 
-def _in_float64(state: State, with_novelty: bool) -> Any:
-    import torch
+def _from_formula(state: State, formula: Formula, with_novelty: bool) -> Any:
+    from perdure.export.tracing import Traced, traced
+
+    def answers(x: Traced) -> dict[str, Traced]:
+        logits, novelty = formula(x)
+        logits = logits[:, state.predicted] / state.calibration.temperature
+        squashed = x.through("Sigmoid" if state.multi_label else "Softmax", logits)
+        return {"probabilities": squashed, "novelty": novelty}
+
+    gives = {"probabilities": (len(state.predicted),), **({"novelty": ()} if with_novelty else {})}
+    return traced(answers, ("cast_features", state.description.n_features), gives)
+
+
+def _from_module(state: State, with_novelty: bool) -> Any:
+    torch = import_extra("torch", "research")
 
     from perdure.encoders.onnx_export import as_onnx
 
@@ -99,7 +118,7 @@ def _in_float64(state: State, with_novelty: bool) -> Any:
         modules["novelty"] = novelty
     predicted = torch.tensor(state.predicted)
 
-    def answers(x: torch.Tensor) -> list[torch.Tensor]:
+    def answers(x: Any) -> list[Any]:
         logits, *others = (module(x) for module in modules.values())
         logits = logits.index_select(1, predicted) / state.calibration.temperature
         probabilities = logits.sigmoid() if state.multi_label else logits.softmax(1)

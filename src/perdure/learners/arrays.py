@@ -14,12 +14,12 @@ Array = Any
 
 def namespace(x: Array) -> Any:
     """`numpy` or `torch`, whichever `x` belongs to. The two name their functions alike."""
-    return np if isinstance(x, np.ndarray) else sys.modules["torch"]
+    return np if hasattr(x, "__array_function__") else sys.modules["torch"]
 
 
 def like(x: Array, constant: np.ndarray) -> Array:
     """`constant` as the kind of array that `x` is."""
-    return constant if isinstance(x, np.ndarray) else namespace(x).tensor(constant, dtype=x.dtype)
+    return constant if namespace(x) is np else namespace(x).tensor(constant, dtype=x.dtype)
 
 
 def asinh(x: Array) -> Array:

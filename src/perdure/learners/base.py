@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from numbers import Integral
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from perdure.task import Task
 
 Tensors = Mapping[str, np.ndarray]
+Formula = Callable[[Any], tuple[Any, Any]]
+"""From features to logits and novelty, in the NumPy operations that an export can trace."""
 _TASK_ROWS_AT_ONCE = 6_144
 
 
@@ -244,8 +246,12 @@ class Learner(ABC):
         """
         raise PerdureError(f"Only exact learns from names. This model is {self.settings}.")
 
-    def learn_pool(self, x: np.ndarray) -> None:
-        """Learn from unlabelled rows, in place of the earlier pool. No rows drop it."""
+    def learn_pool(self, x: np.ndarray, guesses: np.ndarray | None = None) -> None:
+        """Learn from unlabelled rows, in place of the earlier pool. No rows drop it.
+
+        `guesses` are another model's probabilities [rows, outputs], to use in place of its own.
+        They may add outputs.
+        """
         raise PerdureError(f"Only exact learns from a pool. This model is {self.settings}.")
 
     def absorb(self, other: Self, outputs: np.ndarray) -> None:
@@ -276,14 +282,18 @@ class Learner(ABC):
         self._refuse("score rows as if they had been left out")
 
     def influence(
-        self, x: np.ndarray, answer: int, rival: int | None, examples: Examples
+        self, x: np.ndarray, answers: np.ndarray, rivals: np.ndarray, examples: Examples
     ) -> np.ndarray:
-        """How far each taught row pushes the one row `x` [features] to `answer`, float64 [rows].
+        """How far each taught row pushes each row of `x` to its answer, float64 [x, examples].
 
-        That is what the margin of `answer` over `rival` would lose, had that row alone not been
-        taught. Without a rival it is what the margin of `answer` itself would lose.
+        That is what the margin of `answers[i]` over `rivals[i]` would lose, had the taught row
+        alone not been taught. A rival of -1 leaves the answer's own margin.
         """
         raise PerdureError(f"Only exact can trace an answer to its examples, not {self.settings}.")
+
+    def formula(self) -> Formula | None:
+        """What an export traces, without PyTorch. With None it exports `module`."""
+        return None
 
     def module(self) -> nn.Module:
         """A PyTorch module on the CPU from float64 features to `logits`, for export."""

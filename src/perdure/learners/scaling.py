@@ -100,14 +100,16 @@ class Scaling:
                 # The logarithmic tails keep one wild value from swamping the sums for good.
                 parts.append(LINEAR_RANGE * asinh(self.deviations(x, span) / LINEAR_RANGE))
             else:
-                parts.append(x[:, span] if kind == "category" else lwn(x[:, span]))
+                parts.append(
+                    x[:, span] if kind == "category" else lwn(x[:, span], span.stop - span.start)
+                )
         return parts[0] if len(parts) == 1 else namespace(x).concatenate(parts, axis=1)
 
     def deviations(self, x: Array, columns: slice | list[int]) -> Array:
         """How far these columns of `x` lie from their centres, in units of the first spread."""
         xp, x = namespace(x), x[:, columns]
         deviations = (x - like(x, self.centre[columns])) * like(x, self.gain[columns])
-        return xp.where(is_empty(x), xp.zeros_like(x), xp.clip(deviations, -_FARTHEST, _FARTHEST))
+        return xp.where(is_empty(x), 0.0, xp.clip(deviations, -_FARTHEST, _FARTHEST))
 
     def adapted(self, x: np.ndarray, weight: np.ndarray | None = None) -> Self:
         """This scaling with whatever is still open settled from `x` [rows, features]."""
@@ -210,19 +212,19 @@ class Scaling:
         )
 
 
-def row_moments(x: Array) -> tuple[Array, Array, Array]:
+def row_moments(x: Array, width: int) -> tuple[Array, Array, Array]:
     """`x` less each row's mean, and the rows' means and deviations. Empty cells count as means."""
     xp = namespace(x)
-    empty, zeros = is_empty(x), xp.zeros_like(x)
-    filled = xp.where(empty, zeros, zeros + 1).sum(1)[:, None]
-    mean = xp.where(empty, zeros, x).sum(1)[:, None] / xp.clip(filled, 1.0, None)
-    centred = xp.where(empty, zeros, x - mean)
-    return centred, mean, xp.sqrt((centred * centred).sum(1)[:, None] / x.shape[1] + 1e-20)
+    empty = is_empty(x)
+    filled = xp.clip(xp.where(empty, 0.0, 0 * x + 1).sum(1), 1.0, width)
+    mean = (xp.where(empty, 0.0, x).sum(1) / filled)[:, None]
+    centred = xp.where(empty, 0.0, x - mean)
+    return centred, mean, xp.sqrt((centred * centred).sum(1)[:, None] / width + 1e-20)
 
 
-def lwn(x: Array) -> Array:
+def lwn(x: Array, width: int) -> Array:
     """Each row with mean 0 and variance 1."""
-    centred, _, deviation = row_moments(x)
+    centred, _, deviation = row_moments(x, width)
     return centred / deviation
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from perdure.errors import PerdureError
-from perdure.learners.arrays import Array, like, namespace
+from perdure.learners.arrays import Array
 from perdure.learners.base import Tensors, require_layout
 from perdure.learners.closed_form.inverse import whitener
 from perdure.learners.closed_form.novelty import Novelty
@@ -31,12 +31,12 @@ class _Distances:
 
     def logits(self, z: Array) -> Array:
         scores = [
-            z[:, 0] * 0 + NEVER
+            z.sum(1) * 0 + NEVER
             if transform is None
-            else -(((z - like(z, mean)) @ like(z, transform)) ** 2).sum(1) / len(mean) ** 0.5
+            else -(((z - (mean)) @ (transform)) ** 2).sum(1) / len(mean) ** 0.5
             for mean, transform in zip(self.means, self.whiteners, strict=True)
         ]
-        return namespace(z).stack(scores, 1)
+        return np.concatenate([score[:, None] for score in scores], axis=1)
 
     margins = logits
 

@@ -1,17 +1,18 @@
-"""A formula as a PyTorch module. Only an export imports this file."""
+"""A closed form as a PyTorch module, for experiments that keep their modules."""
 
 from collections.abc import Callable
 
+import numpy as np
 from torch import Tensor, nn
 
 
-class Formula(nn.Module):
-    """Runs a function that takes NumPy arrays and tensors alike. Its arrays become constants."""
+class Answering(nn.Module):
+    """Answers through NumPy, so it has no parameters and no gradient."""
 
-    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, answer: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__()
-        self.function = function
+        self.answer = answer
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.function(x)
+        return x.new_tensor(self.answer(x.detach().double().cpu().numpy()))

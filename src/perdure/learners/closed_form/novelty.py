@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from perdure.learners.arrays import Array, like, namespace
+from perdure.learners.arrays import Array
 from perdure.learners.base import Tensors, require_layout
 from perdure.learners.closed_form.calibration import signal_and_noise
 from perdure.learners.closed_form.inverse import whitener
@@ -83,18 +83,18 @@ class Novelty:
 
     def __call__(self, z: Array, margins: Array | None = None) -> Array:
         """From 0 to 1 for each row of `z`, and 0.5 at twice the usual squared distance."""
-        xp, means = namespace(z), self.means
-        z = z @ like(z, self.whitener) if self.whitener.ndim == 2 else z * like(z, self.whitener)
-        nearest = xp.amin(like(z, (means**2).sum(1)) - 2 * (z @ like(z, means.T)), 1)
-        distance = xp.clip((z * z).sum(1) + nearest, 0.0, None)
+        means = self.means
+        z = z @ (self.whitener) if self.whitener.ndim == 2 else z * (self.whitener)
+        nearest = -(2 * (z @ means.T) - (means**2).sum(1)).max(1)
+        distance = np.maximum((z * z).sum(1) + nearest, 0.0)
         # The added 1 steadies the ratio where a few columns make the distance erratic.
-        level = float(self.powers[0]) * xp.log((distance + 1) / float(self.usual[0] + 1))
+        level = float(self.powers[0]) * np.log((distance + 1) / float(self.usual[0] + 1))
         if margins is not None:
-            to_label = (margins * margins).sum(1) - 2 * xp.amax(margins, 1) + 1
-            level = level + float(self.powers[1]) * xp.log(
+            to_label = (margins * margins).sum(1) - 2 * margins.max(1) + 1
+            level = level + float(self.powers[1]) * np.log(
                 0.5 + to_label / float(self.usual[1]) / 2
             )
-        return 1 / (1 + 8 * xp.exp(-3 * level))
+        return 1 / (1 + 8 * np.exp(-3 * level))
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"novelty.{name}": value for name, value in vars(self).items()}

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from perdure.learners.arrays import Array, asinh, like, namespace
+from perdure.learners.arrays import Array, asinh
 from perdure.learners.closed_form.ridge import Fit, Fitting, Rounding, fitted_ridge, usual_ridge
 from perdure.learners.closed_form.scatter import Scatter
 from perdure.learners.scaling import Scaling, row_moments
@@ -83,9 +83,7 @@ class RandomLayer:
 
     def __call__(self, scaling: Scaling, x: Array) -> Array:
         z = scaling(x)
-        return (
-            namespace(x).concatenate([self.units(z), z], axis=1) if self.carries else self.units(z)
-        )
+        return np.concatenate([self.units(z), z], axis=1) if self.carries else self.units(z)
 
     def fitted(self, scatter: Scatter, fitting: Fitting, rounded: Rounding) -> Fit:
         # Tables differ in how noisy their labels are far more than encoder features do.
@@ -106,11 +104,11 @@ class LevelledLayer(RandomLayer):
         self.measured = np.append(self.measured, [False, False])
 
     def __call__(self, scaling: Scaling, x: Array) -> Array:
-        xp, (_, mean, deviation) = namespace(x), row_moments(x)
-        length = xp.sqrt(mean * mean + deviation * deviation)
+        _, mean, deviation = row_moments(x, len(scaling.centre))
+        length = np.sqrt(mean * mean + deviation * deviation)
         level = asinh(mean / (deviation + 0.01 * length))
-        length = xp.where(length > 1e-9, xp.log(length), 0 * length)
-        return xp.concatenate(
+        length = np.where(length > 1e-9, np.log(length), 0 * length)
+        return np.concatenate(
             [super().__call__(scaling, x), self.gain * level, self.gain * length], axis=1
         )
 
@@ -131,4 +129,4 @@ class ReluUnits:
 
     def __call__(self, z: Array) -> Array:
         weight, bias = self._weights
-        return namespace(z).clip(z @ like(z, weight) + like(z, bias), 0.0, None)
+        return np.maximum(z @ weight + bias, 0.0)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from perdure.learners.arrays import Array, like
+from perdure.learners.arrays import Array
 from perdure.learners.base import Tensors, require_layout
 
 NEVER = -1e30
@@ -36,10 +36,10 @@ class Readout:
         return cls(weight, bias, np.ones_like(bias), np.zeros_like(bias))
 
     def margins(self, phi: Array) -> Array:
-        return phi @ like(phi, self.weight.T) + like(phi, self.bias)
+        return phi @ (self.weight.T) + (self.bias)
 
     def logits(self, phi: Array) -> Array:
-        return self.margins(phi) * like(phi, self.scale) + like(phi, self.shift)
+        return self.margins(phi) * (self.scale) + (self.shift)
 
     def state(self) -> dict[str, np.ndarray]:
         return dict(vars(self))

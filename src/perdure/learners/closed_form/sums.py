@@ -18,6 +18,7 @@ from perdure.errors import PerdureError
 from perdure.learners.arrays import Array
 from perdure.learners.base import (
     Examples,
+    Formula,
     Learner,
     LearnerSettings,
     Problem,
@@ -250,15 +251,18 @@ class SummingLearner(Learner):
     def novelty(self, x: np.ndarray) -> np.ndarray:
         return self._in_blocks(self._novelty_formula(), x)
 
-    def module(self) -> nn.Module:
-        from perdure.learners.closed_form.module import Formula
+    def formula(self) -> Formula:
+        return lambda x: (self._scorer.logits(self.features(x)), self._novelty_formula()(x))
 
-        return Formula(partial(_chained, self.features, self._scorer.logits))
+    def module(self) -> nn.Module:
+        from perdure.learners.closed_form.module import Answering
+
+        return Answering(self.logits)
 
     def novelty_module(self) -> nn.Module:
-        from perdure.learners.closed_form.module import Formula
+        from perdure.learners.closed_form.module import Answering
 
-        return Formula(self._novelty_formula())
+        return Answering(self.novelty)
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         return self.scaling.extent()

@@ -7,7 +7,7 @@ small lessons leave the penalties as they were, and are low-rank updates.
 
 import numpy as np
 
-from perdure.learners.arrays import Array, namespace
+from perdure.learners.arrays import Array
 from perdure.learners.closed_form.random_layer import MAX_CARRIED, ReluUnits, carried
 from perdure.learners.closed_form.ridge import (
     Fit,
@@ -71,7 +71,7 @@ class TableLayer:
         if self.summed:
             total = sum(z[:, span] for span in self.summed)
             parts.append(self.pooled(total / len(self.summed) ** 0.5))
-        return namespace(x).concatenate(parts, axis=1)
+        return np.concatenate(parts, axis=1)
 
     def fitted(self, scatter: Scatter, fitting: Fitting, rounded: Rounding) -> Fit:
         """The table's features are fitted alone first, to learn how far to trust them."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
+from perdure.learners.arrays import Array, asinh, is_empty
 from perdure.learners.closed_form.random_layer import random_bytes, random_weights
 from perdure.learners.scaling import LINEAR_RANGE, Scaling
 
@@ -74,22 +74,21 @@ class TableUnits:
 
     def __call__(self, scaling: Scaling, x: Array, z: Array) -> tuple[Array, list[Array]]:
         """The units for features `x` that are scaled to `z`, and the logarithms and empty cells."""
-        xp, views, further = namespace(x), [], []
+        views, further = [], []
         if self.numbers:
-            ones = xp.ones_like(x[:, self.numbers])
-            empty = xp.where(is_empty(x[:, self.numbers]), ones, 0 * ones)
+            empty = np.where(is_empty(x[:, self.numbers]), 1.0, 0.0)
             views = [z[:, self.numbers], empty]
         if self.viewed:
             plain = scaling.deviations(x, self.numbers)
             # It is 0 at the centre whatever the gain, as `Scaling` requires.
-            origin = like(x, np.nan_to_num(scaling.centre * scaling.gain)[self.numbers])
+            origin = np.nan_to_num(scaling.centre * scaling.gain)[self.numbers]
             logarithms = asinh((plain + origin) / _LOGARITHMIC_FROM)
             logarithms = logarithms - asinh(origin / _LOGARITHMIC_FROM)
             views[1:1], further = [plain, logarithms], [logarithms, empty]
-        inputs = xp.concatenate(
+        inputs = np.concatenate(
             [*views, z[:, self.categories]] if self.categories else views, axis=1
         )
-        return xp.sin(inputs @ like(x, self._weight) + like(x, 2 * np.pi * self.phase)), further
+        return np.sin(inputs @ (self._weight) + (2 * np.pi * self.phase)), further
 
     def turns(self, scaled: np.ndarray, offsets: np.ndarray, logarithms: np.ndarray) -> np.ndarray:
         """About how far each unit's phase varies over the rows, [width].
