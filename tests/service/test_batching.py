@@ -7,14 +7,13 @@ import warnings
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.service.batching import Batcher
 from perdure.service.limits import MAX_WAITING_PREDICTIONS
-from perdure.service.schemas import Answer
 
 
 def while_busy(requests):
     """What each request gets if it arrives while the model is busy, and the model's calls."""
     calls, busy, go_on = [], threading.Event(), threading.Event()
 
-    def predict(inputs, top):
+    def predict(inputs):
         busy.set()
         go_on.wait()
         calls.append(inputs)
@@ -22,13 +21,13 @@ def while_busy(requests):
             raise PerdureError("It is bad.")
         if "long" in inputs:
             warnings.warn(f"Cut item {inputs.index('long')}.", PerdureWarning, stacklevel=1)
-        return [Answer(label=str(one), confidence=1, novelty=0, ranking=[]) for one in inputs]
+        return inputs
 
     async def ask():
         batcher = Batcher(predict)
-        first = asyncio.create_task(batcher.predictions(["first"], 0))
+        first = asyncio.create_task(batcher.scores(["first"]))
         await asyncio.to_thread(busy.wait)
-        later = [asyncio.create_task(batcher.predictions(inputs, 0)) for inputs in requests]
+        later = [asyncio.create_task(batcher.scores(inputs)) for inputs in requests]
         await asyncio.sleep(0)
         go_on.set()
         return (await asyncio.gather(first, *later, return_exceptions=True))[1:]
@@ -36,22 +35,18 @@ def while_busy(requests):
     return asyncio.run(ask()), calls[1:]
 
 
-def labels(result):
-    return [answer.label for answer in result.answers]
-
-
 def test_waiting_requests_share_one_call_and_get_their_own_answers():
     requests = [["a"], ["b", "c"], ["d"]]
     results, calls = while_busy(requests)
     assert calls == [["a", "b", "c", "d"]]
-    assert [labels(result) for result in results] == requests
+    assert [scores for scores, _ in results] == requests
 
 
 def test_an_error_or_a_notice_reaches_only_the_request_that_caused_it():
     (good, bad, long), _ = while_busy([["a"], ["bad"], ["long"]])
-    assert (labels(good), good.notices) == (["a"], [])
+    assert good == (["a"], [])
     assert str(bad) == "It is bad."
-    assert long.notices == ["Cut item 0."]
+    assert long[1] == ["Cut item 0."]
 
 
 def test_records_with_other_columns_or_a_decimal_comma_are_kept_apart():
@@ -61,5 +56,5 @@ def test_records_with_other_columns_or_a_decimal_comma_are_kept_apart():
 
 def test_the_queue_has_a_limit():
     (*answered, refused), _ = while_busy([["a"]] * (MAX_WAITING_PREDICTIONS + 1))
-    assert [labels(result) for result in answered] == [["a"]] * MAX_WAITING_PREDICTIONS
+    assert [scores for scores, _ in answered] == [["a"]] * MAX_WAITING_PREDICTIONS
     assert refused.status == 429

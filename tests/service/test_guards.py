@@ -59,6 +59,19 @@ def test_a_token_guards_all_but_the_pages_own_files_and_health(numbers):
         assert status(client, Host="other.example") == 403
 
 
+def test_a_forwarded_request_needs_the_token(numbers):
+    marks = [{"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=x"}, {"X-Real-IP": "192.0.2.1"}]
+    lesson = BODY | {"labels": ["a"]}
+    with running(numbers) as client:
+        for headers in marks:
+            refused = client.post("/learn", json=lesson, headers=headers)
+            assert (refused.status_code, "needs the token" in refused.text) == (403, True)
+            assert client.get("/health", headers=headers).status_code == 200
+    with running(numbers, access=Access(token=TOKEN)) as client:
+        assert status(client, **marks[0]) == 401
+        assert status(client, **marks[0], Authorization=f"Bearer {TOKEN}") == 200
+
+
 def test_a_body_past_the_limit_is_refused_however_it_is_sent(numbers, monkeypatch):
     monkeypatch.setattr(guards, "MAX_BODY_BYTES", 1_000)
     with running(numbers) as client:

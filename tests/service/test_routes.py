@@ -48,6 +48,7 @@ def test_lessons_go_to_a_journal_that_a_clean_stop_folds_in(numbers):
     expected, content = Model.load(numbers), numbers.read_bytes()
     with running(numbers) as client:
         assert client.get("/health").json() == {"status": "ok"}
+        assert client.head("/health").status_code == 200
         for seed in (1, 2):
             assert learn(client, seed)["examples"] == 30 + 4 * seed
             expected.learn(*blobs(4, seed, "d"))
@@ -64,6 +65,27 @@ def test_answering_changes_no_file(numbers):
         (answer,) = post(client, "/predict", inputs=PROBES[:1].tolist(), top=5)["answers"]
     assert sum(one["confidence"] for one in answer["ranking"]) == pytest.approx(1)
     assert (numbers.read_bytes(), beside(numbers)) == (content, {"m.perdure"})
+
+
+def test_a_request_sets_its_own_least_confidence_and_classes(numbers):
+    model, between = Model.load(numbers), [[2.0, 2.2, 1.8, 0, 0, 0]]
+    (p,) = model.predict_proba(between)
+    with running(numbers) as client:
+
+        def answer(**options):
+            return post(client, "/predict", inputs=between, **options)["answers"][0]
+
+        assert answer(min_confidence=p.max() - 0.01)["label"] == "abc"[p.argmax()]
+        assert answer(min_confidence=p.max() + 0.01)["label"] is None
+        others = np.delete(p, p.argmax())
+        allowed = [name for name in "abc" if name != "abc"[p.argmax()]]
+        found = answer(classes=allowed, top=3)
+        assert found["label"] == allowed[others.argmax()]
+        assert found["confidence"] == pytest.approx(others.max() / others.sum())
+        assert {one["label"] for one in found["ranking"]} == set(allowed)
+        assert (
+            "'aa'" in post(client, "/predict", status=422, inputs=between, classes=["aa"])["detail"]
+        )
 
 
 def test_a_long_journal_is_folded_while_the_service_runs(numbers, monkeypatch):
@@ -261,10 +283,12 @@ def test_texts(path, text_encoder):
         post(client, "/learn", inputs=["where is the cafe"], labels=["cafe"])
         expected.learn(["where is the cafe"], ["cafe"])
         assert_answers_as(expected, post(client, "/predict", inputs=texts), texts)
-        for route, more in (("/predict", {}), ("/learn", {"labels": ["a", "b"]})):
-            said = post(client, route, status=422, inputs=["card", " "], **more)["detail"]
-            assert "Item 1" in said
-            assert "empty" in said
+        said = post(client, "/learn", status=422, inputs=["card", " "], labels=["a", "b"])["detail"]
+        assert "Item 1" in said
+        assert "empty" in said
+        found = post(client, "/predict", inputs=["card", " "])
+        assert [one["label"] for one in found["answers"]] == ["card", None]
+        assert "empty" in found["notices"][0]
         assert "Cut" in post(client, "/predict", inputs=["card " * 99])["notices"][0]
 
 
@@ -286,7 +310,7 @@ def test_pictures_come_as_bytes_and_never_as_names(path, tmp_path, picture_encod
         for named in (str(pictures[0]), {"path": str(pictures[0])}, [str(pictures[0])]):
             post(client, "/predict", status=422, inputs=[named])
         broken = client.post("/predict", files=[uploads[0], ("inputs", b"no picture")])
-        assert (broken.status_code, broken.json()["detail"][:6]) == (422, "Item 1")
+        assert [one["label"] for one in broken.json()["answers"]] == [labels[0], None]
 
 
 def test_a_records_picture_is_never_a_name(path, tmp_path, picture_encoder):
@@ -312,6 +336,10 @@ def test_a_bundle_answers_as_its_model_and_cannot_be_taught(numbers, tmp_path):
         learn(client, 1, status=403)
         assert list(client.get("/info").json()["classes"]) == model.classes
         assert client.get("/overview").json()["read_only"]
+        model.rename("a", "z")
+        model.export(tmp_path / "bundle", bundle=True)
+        eventually(lambda: "z" in client.get("/info").json()["classes"])
+        assert_answers_as(model, post(client, "/predict", inputs=PROBES.tolist()), PROBES)
     with pytest.raises(PerdureError, match="not a bundle"):
         create_app(numbers.parent)
 

@@ -20,7 +20,10 @@ _REACH = "Who can reach it"
 @with_settings
 @with_reading
 def serve(
-    path: Annotated[Path, Argument(metavar="MODEL", help="The model file, or a bundle's folder.")],
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="MODEL...", help="Model files or bundles. Each is under /models/NAME/."),
+    ],
     pool: Annotated[
         Path | None, Option(metavar="DATA", help="Unlabelled texts, rows or pictures to label.")
     ] = None,
@@ -53,11 +56,11 @@ def serve(
     from perdure import service
     from perdure.model import Model
 
-    exists = path.expanduser().exists()
-    if settings and exists:
+    existing = [path for path in paths if path.expanduser().exists()]
+    for path in existing if settings else ():
         Model.load(path, to_predict=True).require_settings(**settings)
     service.serve(
-        path,
+        paths,
         host=host,
         port=port,
         token=token,
@@ -65,7 +68,7 @@ def serve(
         on_ready=announce,
         pool=pool,
         check=check,
-        new=Model(device=device, **settings) if (new or pool) and not exists else None,
+        new=Model(device=device, **settings) if (new or pool) and existing != paths else None,
         read_only=read_only,
         device=device,
         **reading,

@@ -1,19 +1,26 @@
 """The application: its parts, their start and stop, and every error as a plain answer."""
 
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+import copy
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
+from os import PathLike as OsPath
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from prometheus_client.exposition import choose_encoder
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import routes
-from perdure.service.background import Worker
+from perdure.service.background import GoOn, Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
 from perdure.service.desk import Desk
@@ -21,10 +28,12 @@ from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
+from perdure.service.monitoring import Metrics, Monitor
 from perdure.service.page_routes import add_page
 from perdure.service.page_schemas import Pixels
 from perdure.service.schemas import Problem
-from perdure.service.served import Served, ServedBundle
+from perdure.service.served import Served, ServedBundle, ServedModel
+from perdure.service.tenants import Loaded, Tenants
 from perdure.store.model_file import PathLike
 from perdure.store.tensor_file import require_file
 
@@ -32,7 +41,7 @@ WATCH_SECONDS = 0.25
 
 
 def create_app(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     pool: PathLike | None = None,
     check: PathLike | None = None,
@@ -46,9 +55,10 @@ def create_app(
     """The service as an ASGI application. Its lifespan runs the background work and the last fold.
 
     Args:
-        path: a model file, or a bundle's folder.
+        path: a model file or a bundle's folder, or several. Each is under `/models/NAME/`, by its
+            name without the ending. A single one is also at the root.
         pool: unlabelled data for the page.
-        check: labelled, held-out data on which the page follows the accuracy.
+        check: labelled, held-out data on which the model is measured and its calibration renewed.
         new: the untaught model to start from if there is no file. With a pool, the default one.
         read_only: whether to refuse every change.
         access: whom to answer. By default this machine alone, with no token.
@@ -56,54 +66,102 @@ def create_app(
         pixels: a height, a width and the brightest value, if rows of numbers are grey pictures.
         reading: as for `Model.learn`, for `pool`, `check` and a new model's first lesson.
     """
-    path, live, desk, held_out = Path(path).expanduser(), None, None, None
+    paths, metrics = _by_name(path), Metrics()
     grey = pixels and Pixels(height=pixels[0], width=pixels[1], brightest=pixels[2])
-    served: Served
-    if path.is_dir():
-        if pool or check:
-            raise PerdureError(
-                "A bundle only answers. For a pool or a check, serve its model file."
-            )
-        served = ServedBundle(path)
+    for one in paths.values():
+        if one.is_dir() and (pool or check):
+            raise PerdureError("A bundle only answers. Serve its model file to do more.")
+        if not one.is_dir() and (read_only or one.exists() or not (new or pool)):
+            require_file(one)
+
+    def load(path: Path) -> Loaded:
+        monitor, live, desk, held_out = metrics.monitor(path.stem), None, None, None
+        served: Served
+        if path.is_dir():
+            served = ServedBundle(path)
+        else:
+            live = LiveModel(path, copy.copy(new) or Model(device=device), device, read_only)
+            served = ServedModel(live)
+            desk = Desk(live, pool, reading, grey) if pool else None
+            held_out = HeldOut(live, check, reading, monitor) if check else None
+
+        def to_teach() -> LiveModel:
+            if not live or read_only:
+                raise Refusal(403, "This service is read-only, so it cannot be taught.")
+            return live
+
+        app, batcher = _bare_app(), Batcher(served.scores)
+        app.include_router(routes.answering(served, batcher, monitor))
+        app.include_router(routes.teaching(to_teach, reading))
+        add_page(app, served, to_teach, desk, held_out, grey)
+        app.add_middleware(_Timing, monitor=monitor)
+        work = [(served, WATCH_SECONDS), (desk, 0.02), (held_out, 0.5)]
+        return app, _running([(x.work, pause) for x, pause in work if x], [batcher, live])
+
+    running: AbstractContextManager[object]
+    if len(paths) == 1:
+        ((name, only),) = paths.items()
+        app, running = load(only)
+        app.mount(f"/models/{name}", app.router)
+        loaded = {name: True}.copy
     else:
-        if read_only or path.exists() or not (new or pool):
-            require_file(path)
-        served = live = LiveModel(path, new or Model(device=device), device, read_only)
-        desk = Desk(live, pool, reading, grey) if pool else None
-        held_out = HeldOut(live, check, reading) if check else None
-    batcher = Batcher(served.answers)
+        if pool or check:
+            raise PerdureError("A pool or a check goes with one model, and several were given.")
+        app, tenants = _bare_app(), Tenants(paths, load)
+        app.mount("/models/{name}", tenants)
+        running, loaded = _running([(tenants.work, WATCH_SECONDS)], [tenants]), tenants.loaded
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with ExitStack() as stack:
-            stack.callback(batcher.close)
-            if live:
-                stack.callback(live.close)
-            for part, pause in ((live, WATCH_SECONDS), (desk, 0.02), (held_out, 0.5)):
-                if part:
-                    stack.enter_context(Worker(part.work, pause))
+        with running:
             yield
 
-    def to_teach() -> LiveModel:
-        if not live or read_only:
-            raise Refusal(403, "This service is read-only, so it cannot be taught.")
-        return live
+    @app.get("/models", tags=["operating"])
+    async def models() -> dict[str, dict[str, bool]]:
+        """Each model's name, and whether it is in memory."""
+        return {name: {"loaded": is_loaded} for name, is_loaded in loaded().items()}
 
+    @app.get("/metrics", tags=["operating"], response_class=Response)
+    def scrape(request: Request) -> Response:
+        """Every model's figures, for Prometheus."""
+        encode, kind = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(metrics.registry), media_type=kind)
+
+    app.router.lifespan_context = lifespan
+    app.add_middleware(Guard, access=access or Access())
+    return app
+
+
+def _by_name(given: PathLike | Sequence[PathLike]) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for one in [given] if isinstance(given, str | OsPath) else given:
+        path = Path(one).expanduser()
+        path = path if path.stem else path.resolve()
+        if paths.setdefault(path.stem, path) != path:
+            raise PerdureError(
+                f"{paths[path.stem]} and {path} would both be served as {path.stem!r}. Rename one."
+            )
+    return paths
+
+
+def _bare_app() -> FastAPI:
     app = FastAPI(
         title="Perdure",
         summary="A classifier that learns while it answers.",
         version=version("perdure"),
         docs_url=None,  # These two pages load their scripts from another site.
         redoc_url=None,
-        lifespan=lifespan,
         responses={"4XX": {"model": Problem, "description": "The request was refused."}},
     )
-    app.include_router(routes.answering(served, batcher))
-    app.include_router(routes.teaching(to_teach, reading))
-    add_page(app, served, to_teach, desk, held_out, grey)
+
+    @app.get("/health", tags=["operating"])
+    @app.head("/health", include_in_schema=False)
+    async def health() -> dict[str, str]:
+        """It needs no token."""
+        return {"status": "ok"}
+
     for kind in (PerdureError, RequestValidationError, ClientDisconnect, OSError):
         app.add_exception_handler(kind, _answer_to)
-    app.add_middleware(Guard, access=access or Access())
     return app
 
 
@@ -113,3 +171,34 @@ async def _answer_to(_: Request, error: Exception) -> Response:
     if isinstance(error, OSError):
         return refusal(503, f"Nothing was changed, since a file could not be used: {error}")
     return refusal(error.status if isinstance(error, Refusal) else 422, str(error))
+
+
+@contextmanager
+def _running(
+    work: list[tuple[Callable[[GoOn], None], float]], to_close: list[Any]
+) -> Iterator[None]:
+    """Repeat each piece of `work`, with its pause. Once all has stopped, close the parts."""
+    with ExitStack() as stack:
+        for part in filter(None, reversed(to_close)):
+            stack.callback(part.close)
+        for one, pause in work:
+            stack.enter_context(Worker(one, pause))
+        yield
+
+
+@dataclass(frozen=True)
+class _Timing:
+    app: ASGIApp
+    monitor: Monitor
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            route = scope.get("route")
+            is_ours = isinstance(route, APIRoute) and scope["method"] == "POST"
+            if is_ours and message["type"] == "http.response.start":
+                self.monitor.timed(route.path, message["status"], time.perf_counter() - started)
+            await send(message)
+
+        await self.app(scope, receive, timed)

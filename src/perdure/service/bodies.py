@@ -38,7 +38,8 @@ async def read(request: Request, schema: type[WithInputs]) -> tuple[WithInputs, 
             body = schema.model_validate_json(await request.body())
             return body, list(body.inputs)
         async with request.form(max_files=MAX_INPUTS, max_fields=3 * MAX_INPUTS) as form:
-            fields = {key: form.getlist(key) if key in _LISTS else form[key] for key in form}
+            repeated = (*_LISTS, "classes")
+            fields = {key: form.getlist(key) if key in repeated else form[key] for key in form}
             inputs: list[Input] = [
                 await part.read() if isinstance(part, UploadFile) else part
                 for part in form.getlist("inputs")

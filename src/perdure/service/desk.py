@@ -28,6 +28,7 @@ from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.pool import Pool
 from perdure.service.schemas import Answer
+from perdure.service.served import scored
 
 LESSON_NAME = "the page"
 RANKED = 5
@@ -137,7 +138,8 @@ class Desk:
         pool, live = self.pool, self._live
         answers: Sequence[Answer | None] = [None] * len(places)
         if live.model.classes:
-            answers = live.answers(pool.source_of(places), RANKED)
+            found = scored(self._state(live.model), pool.source_of(places))
+            answers = [one.answer(RANKED) for one in found]
         items = []
         for place, answer in zip(places, answers, strict=True):
             shown = pool.shown(place)

@@ -18,7 +18,8 @@ from perdure.service.limits import MAX_BODY_BYTES, Refusal
 
 MIN_TOKEN_CHARACTERS = 16
 _TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes. Send less at a time."
-_WITHOUT_TOKEN = re.compile(r"/|/health|/page/[\w.]+")
+_WITHOUT_TOKEN = re.compile(r"(/models/[^/]+)?(/?|/health|/page/[\w.]+)")
+_FORWARDED = re.compile("forwarded|via|x-forwarded-.*|x-real-ip|(cf-connecting|true-client)-ip")
 _ON_EVERY_ANSWER = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -58,22 +59,33 @@ class Access:
         host, origin = headers.get("host", ""), headers.get("origin")
         if not self._is_own(_name_in(host)):
             raise Refusal(
-                403, f"The Host {host!r} is not this service's. If it should be, use --allow-host."
+                403,
+                f"The request's Host, {host!r}, is not among the names that the service was "
+                "started with.",
             )
         if origin is None:  # A browser sends none with a link, a picture or a script.
+            is_link = re.fullmatch("(/models/[^/]+)?/?", path)
             is_foreign = (
-                headers.get("sec-fetch-site") in ("cross-site", "same-site") and path != "/"
+                headers.get("sec-fetch-site") in ("cross-site", "same-site") and not is_link
             )
         else:
             site = origin.partition("://")[2]
             is_foreign = site.lower() != host.lower() and not self._is_listed(_name_in(site))
         if is_foreign:
             raise Refusal(403, "Requests from another site's pages are refused.")
-        if self.token and not _WITHOUT_TOKEN.fullmatch(path):
+        if _WITHOUT_TOKEN.fullmatch(path):
+            return
+        if self.token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             is_right = secrets.compare_digest(given.encode(), self.token.encode())
             if scheme.lower() != "bearer" or not is_right:
                 raise Refusal(401, "Send the service's token, as `Authorization: Bearer TOKEN`.")
+        elif any(map(_FORWARDED.fullmatch, headers)):  # It only seems to come from this machine.
+            raise Refusal(
+                403,
+                "A request that a proxy forwarded needs the token, and the service has none. "
+                "Start it with one in PERDURE_TOKEN.",
+            )
 
     def _is_listed(self, name: str) -> bool:
         return bool(name) and name in map(_name_in, self.names)

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from threading import BoundedSemaphore
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,14 +18,12 @@ from perdure.core.rows import Rows
 from perdure.core.state import State
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
-from perdure.data.rows import Source
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from perdure.service.background import GoOn
 from perdure.service.limits import MAX_WAITING_CHANGES, Refusal, too_many
 from perdure.service.notices import noticing
-from perdure.service.schemas import Answer, Count, Input, Outcome, Summary
-from perdure.service.served import answer_of, taking
+from perdure.service.schemas import Outcome
 from perdure.storage import locked
 from perdure.store import journal, model_file
 
@@ -52,7 +49,6 @@ class LiveModel:
         self.path, self.model, self.read_only, self._device = path, new, read_only, device
         self._journal: journal.Journal | None = None
         self._seen: tuple[object, ...] = (None, None)
-        self._takes: tuple[InputDescription | None, Summary] = None, Summary(name=path.name)
         self._writer = ThreadPoolExecutor(1, "changes")
         self._places = BoundedSemaphore(MAX_WAITING_CHANGES)
         self._catch_up()
@@ -65,30 +61,6 @@ class LiveModel:
         if not model.classes:
             raise _untaught()
         return model
-
-    def answers(self, inputs: list[Input] | Source, top: int) -> list[Answer | None]:
-        data = inputs if isinstance(inputs, Source) else Inline(inputs)
-        found = self.taught.answers(data, top=max(top, 1), novelty=True)
-        return [answer_of(one.label, one.ranking, one.novelty, top) for one in found]
-
-    def info(self) -> dict[str, Any]:
-        model = self.model
-        return model.info() if model.classes else {"examples": 0, "classes": {}}
-
-    def takes(self) -> Summary:
-        state, (known, takes) = self.model.state, self._takes
-        if state and (now := state.description) is not known:
-            columns = ((column.name, column.role) for column in now.inputs)
-            takes = taking(self.path.name, now.kind, columns, now.multi_label)
-            self._takes = now, takes
-        return takes
-
-    def overview(self) -> Summary:
-        if not (state := self.model.state):
-            return self.takes()
-        classes = [Count(name=x, examples=state.counts[x]) for x in state.class_names]
-        more = {"examples": state.examples, "dropped": sorted(state.dropped)}
-        return self.takes().model_copy(update=more | {"classes": classes})
 
     # Changing
 

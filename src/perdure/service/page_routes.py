@@ -17,7 +17,7 @@ from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.routes import Key, receipt_of
 from perdure.service.schemas import Outcome
-from perdure.service.served import Served
+from perdure.service.served import Served, ServedModel
 
 PAGE = Path(__file__).with_name("page")
 RECENT_GUESSES = 30
@@ -32,7 +32,7 @@ def add_page(
     pixels: page_schemas.Pixels | None,
 ) -> None:
     """`to_teach` refuses where there is no model to teach."""
-    live = served if isinstance(served, LiveModel) else None
+    live = served.live if isinstance(served, ServedModel) else None
 
     def to_label() -> Desk:
         if not desk:
@@ -46,7 +46,7 @@ def add_page(
         steps = state.labelling.steps if state else ()
         guesses = [step.was_guessed for step in steps if step.was_guessed is not None]
         return page_schemas.Overview(
-            **dict(served.overview()),
+            **dict(served.summary()),
             read_only=not live or live.read_only,
             pixels=pixels,
             recent=guesses[-RECENT_GUESSES:],

@@ -1,4 +1,4 @@
-"""The routes that answer, those that teach, and those behind the page's pool."""
+"""One model's routes: those that answer, and those that teach."""
 
 import hashlib
 import warnings
@@ -19,8 +19,9 @@ from perdure.service import bodies, schemas
 from perdure.service.batching import Batcher
 from perdure.service.limits import unusable
 from perdure.service.live import LiveModel
+from perdure.service.monitoring import Monitor
 from perdure.service.notices import noticing
-from perdure.service.served import Served
+from perdure.service.served import Served, ServedModel
 
 LESSON_NAME = "a request"
 
@@ -35,24 +36,27 @@ Key = Annotated[
 ]
 
 
-def answering(served: Served, batcher: Batcher) -> APIRouter:
+def answering(served: Served, batcher: Batcher, monitor: Monitor) -> APIRouter:
     router = APIRouter(tags=["answering"])
 
     @router.post("/predict", openapi_extra=bodies.described(schemas.Question))
     async def predict(request: Request) -> schemas.Predictions:
         """A label, a confidence and a novelty for each input."""
         body, inputs = await bodies.read(request, schemas.Question)
-        return await batcher.predictions(bodies.with_pictures(inputs, served.takes()), body.top)
+        scores, notices = await batcher.scores(bodies.with_pictures(inputs, served.summary()))
+        answers = [one.answer(body.top, body.min_confidence, body.classes) for one in scores]
+        monitor.answered(answers)
+        return schemas.Predictions(answers=answers, notices=notices)
 
     @router.get("/info")
     def info() -> dict[str, Any]:
         """What `perdure info --json` prints."""
         return served.info()
 
-    @router.get("/health")
-    async def health() -> dict[str, str]:
-        """It needs no token."""
-        return {"status": "ok"}
+    @router.get("/timeline")
+    def timeline() -> schemas.Timeline:
+        """The last day's answers and labels by the minute, and the held-out figures."""
+        return monitor.timeline()
 
     return router
 
@@ -69,7 +73,7 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         body, inputs = await bodies.read(request, schemas.Lesson)
 
         def making(model: Model) -> Change:
-            data = Inline(bodies.with_pictures(inputs, target.takes()))
+            data = Inline(bodies.with_pictures(inputs, ServedModel(target).summary()))
             source = model.read(data, body.labels, "required", **{} if model.state else reading)
             target.expect(source.description)
             return Learn.of(LESSON_NAME, _whole(source))
@@ -84,7 +88,7 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         body, inputs = await bodies.read(request, schemas.Lesson)
 
         def making(_: Model) -> Change:
-            data = Inline(bodies.with_pictures(inputs, target.takes()))
+            data = Inline(bodies.with_pictures(inputs, ServedModel(target).summary()))
             lesson = _whole(target.taught.read(data, body.labels, "required"))
             return Undo.of(LESSON_NAME, lesson, body.force)
 

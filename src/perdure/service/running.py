@@ -19,7 +19,7 @@ PATIENCE_SECONDS = 20
 
 
 def serve(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
@@ -28,7 +28,7 @@ def serve(
     on_ready: Callable[[str], object] = print,
     **options: Any,
 ) -> None:
-    """Serve a model file or a bundle until Ctrl-C or SIGTERM.
+    """Serve one or more model files or bundles until Ctrl-C or SIGTERM.
 
     Args:
         host, token, allow_hosts: as for `Access`.

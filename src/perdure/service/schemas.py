@@ -29,6 +29,10 @@ class Body(BaseModel):
 class Question(Body):
     inputs: _Inputs
     top: int = Field(0, ge=0, le=MAX_TOP, description="How many classes to list in `ranking`.")
+    min_confidence: float | None = Field(
+        None, ge=0, le=1, description="The least for an answer, in place of the stored thresholds."
+    )
+    classes: list[str] | None = Field(None, min_length=1, description="Only these may be answered.")
 
 
 class Lesson(Body):
@@ -57,10 +61,12 @@ class Ranked(BaseModel):
 
 
 class Answer(BaseModel):
-    label: str | list[str] | None = Field(description="Null if a stored threshold is not met.")
+    label: str | list[str] | None = Field(description="Null if unsure, or if it is unusable.")
     confidence: float | list[float] | None = Field(description="A list goes with a list of labels.")
     novelty: float | None = Field(description="From 0 to 1. Null if the learner has none.")
     ranking: list[Ranked]
+    version: int | None = Field(default=None, description="Of the model, as `history` lists it.")
+    by: Literal["model", "teacher"] = Field(default="model", description="Who gave the label.")
 
 
 class Predictions(BaseModel):
@@ -103,6 +109,47 @@ class Summary(BaseModel):
     classes: list[Count] = []
     dropped: list[str] = []
     examples: int | float | None = None
+
+
+class Minute(BaseModel):
+    """Counts and means over one minute in which something happened."""
+
+    time: int = Field(description="Its start, in seconds since 1970.")
+    answers: int = 0
+    unknown: int = Field(0, description="The answers with no label.")
+    teacher: int = Field(0, description="The answers that the teacher gave.")
+    agreement: float | None = Field(description="Of all answers with the teacher, as estimated.")
+    novelty: float | None
+    seconds: float | None = Field(description="That a prediction took.")
+    labels: int = 0
+    agreed: int = Field(0, description="The labels that the model would have given.")
+    implausible: int = Field(0, description="Those that it had ruled out.")
+
+
+class Check(BaseModel):
+    """One version's figures on the held-out rows."""
+
+    time: float
+    version: int | None
+    examples: int | float
+    accuracy: float
+    precision: float | None
+    coverage: float | None
+
+
+class Feedback(BaseModel):
+    """A source's latest labels of classes that the model had."""
+
+    source: str
+    labels: int
+    agreed: int
+    implausible: int
+
+
+class Timeline(BaseModel):
+    minutes: list[Minute]
+    checks: list[Check]
+    sources: list[Feedback]
 
 
 class Problem(BaseModel):
