@@ -6,6 +6,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from perdure.errors import naming_extras
+
+__version__ = "0.3.0"
+
 if TYPE_CHECKING:
     from perdure.analysis.comparison import HarmfulLessonError
     from perdure.bench.data.dataset import Dataset
@@ -89,7 +93,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _MODULES.items():
         if name in names:
-            return getattr(import_module(f"perdure.{module}"), name)
+            with naming_extras():
+                return getattr(import_module(f"perdure.{module}"), name)
     raise AttributeError(f"module 'perdure' has no attribute {name!r}")
 
 

@@ -2,8 +2,19 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+_EXTRAS = {
+    "research": ("torch", "cloudpickle", "onnxscript", "pooch"),
+    "text": ("sentence_transformers",),
+    "vision": ("timm", "transformers", "peft"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client"),
+    "teacher": ("openai",),
+    "frames": ("pandas",),
+    "cluster": ("dask", "distributed"),
+}
 
 
 class PerdureError(ValueError):
@@ -22,12 +33,21 @@ def unknown(kind: str, given: object, choices: Iterable[str]) -> PerdureError:
     return PerdureError(f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(valid)}.")
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+@contextmanager
+def naming_extras(extra: str | None = None) -> Iterator[None]:
+    """Turn a missing optional dependency into the command that installs it."""
     try:
-        return importlib.import_module(module)
+        yield
     except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        if not (extra := extra or next((e for e in _EXTRAS if module in _EXTRAS[e]), None)):
+            raise
         raise PerdureError(
-            f"This needs the '{extra}' extra ({error.name} is not installed). "
+            f"This needs the '{extra}' extra ({module} is not installed). "
             f'In your clone of perdure, run: pip install ".[{extra}]"'
         ) from error
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    with naming_extras(extra):
+        return importlib.import_module(module)

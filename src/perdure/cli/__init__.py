@@ -4,12 +4,14 @@ import functools
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+import perdure
 from perdure.cli import demo, export, research, review, serve, teaching
 from perdure.cli.terminal import say
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, naming_extras
 
 app = typer.Typer(
     help="Classifiers that keep learning without forgetting.",
@@ -25,6 +27,21 @@ app.add_typer(serve.app)
 app.add_typer(export.app)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"perdure {perdure.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     """Run a command, and turn a user's mistake into one plain message."""
     say_once = functools.cache(say)  # A command may read its data more than once.
@@ -32,7 +49,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack ± or a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
+        with naming_extras():
+            app()
     except (PerdureError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(1)
