@@ -198,6 +198,9 @@ class Learner(ABC):
         """A copy that learns on its own."""
         return copy.deepcopy(self)
 
+    def modernise(self) -> None:  # noqa: B027
+        """Before a change, leave the rules of the release that stored it for today's."""
+
     def blank(self) -> Learner:
         """An untaught learner that reads its inputs as this one does, so that the two can merge."""
         return self.settings.learner(replace(self.problem, n_classes=0))
