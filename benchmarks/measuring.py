@@ -44,7 +44,7 @@ class Peaks:
     """The peak of PyTorch's own product, and of perdure's, which may go through oneDNN."""
 
     def __init__(self) -> None:
-        from perdure.learners.neural.fast.products import (
+        from perdure.learners.neural.fast.kernels import (
             product,
         )  # Avalanche's environment has no perdure.
 

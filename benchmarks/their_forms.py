@@ -8,10 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from perdure.methods import MIR, Method, make_method
-from perdure.methods.labels import classes_in
-from perdure.methods.replay import Replay
-from perdure.network import Batch, Network
+from perdure.methods import MIR, Method, Replay, make_method
+from perdure.network import Batch, Network, classes_in
 from perdure.task import Task
 
 

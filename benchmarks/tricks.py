@@ -18,7 +18,7 @@ from measuring import processor, seconds
 
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.neural.engine import Engine
-from perdure.learners.neural.fast import products
+from perdure.learners.neural.fast import kernels
 from perdure.learners.neural.fast.engine import FastEngine
 from perdure.network import Network
 from perdure.task import Task
@@ -50,8 +50,8 @@ TRICKS = {
     "fused Adam": Trick(reverting("descend"), {"optimizer": "adam", "lr": 1e-4}),
     "pinned rows": Trick(reverting("pin", Network), {"method": "gem:memory=50"}, earlier_tasks=8),
 }
-if products.USES_ONEDNN:
-    TRICKS["oneDNN"] = Trick(partial(patch.object, products, "USES_ONEDNN", False))
+if kernels.USES_ONEDNN:
+    TRICKS["oneDNN"] = Trick(partial(patch.object, kernels, "USES_ONEDNN", False))
 
 
 def random_task(seeds: int, features: int, rows: int) -> Task:

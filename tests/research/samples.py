@@ -30,7 +30,7 @@ def only(classes, of):
 def shown(learner, task, x, y, position=0, epoch=0):
     """The batches in which a learner will meet its next task, for one of its seeds."""
     order = learner.network.order(task, epoch)[position]
-    return [(x[rows], y[rows]) for rows in order.split(learner.batch_size)]
+    return [(x[rows], y[rows]) for rows in order.split(learner.settings.batch_size)]
 
 
 def assert_same_weights(plain, head, tolerance=1e-10):

@@ -4,6 +4,7 @@ Where a method draws rows, it is told to draw all that it has, so the loops need
 """
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 
 from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
+from perdure.network import Batch
 from research.samples import assert_same_weights, blobs, only, shown, task_for
 
 RATE, OUTPUTS, ROWS = 0.02, 6, 12
@@ -22,10 +24,10 @@ OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 class Pair:
     """Perdure's learner and a plain module, which start alike and meet the same batches."""
 
-    def __init__(self, case, method, batch_size=4, task_ids=False):
+    def __init__(self, case, method, batch_size=4, task_ids=False, **more):
         head, seeds, self.optimiser_name = case
         spec, self.task_ids = HeadSpec.parse(head, hidden=8), task_ids
-        settings = {"optimizer": self.optimiser_name, "optimizer_state": "keep"}
+        settings = {"optimizer": self.optimiser_name, "short_batch": "mean"}
         self.learner = GradientLearner(
             spec,
             9,
@@ -37,25 +39,26 @@ class Pair:
             task_ids,
             "cpu",
             torch.float64,
-            **settings,
+            **settings | more,
         )
-        self.start = PlainHead(head, 9, OUTPUTS, 8).copy_of(self.learner.module(-1))
+        self.start = PlainHead(head, 9, OUTPUTS, 8).copy_of(self.learner.trained_module(-1))
         self.restart()
 
     def restart(self):
         self.plain = copy.deepcopy(self.start)
         self.optimiser = OPTIMISERS[self.optimiser_name](self.plain.parameters(), RATE)
 
-    def tasks(self):
+    def tasks(self, masked=True):
         """Teach perdure each task, and give the plain loop its batches."""
         for number, classes in enumerate(CLASSES):
             x, y = blobs(ROWS, 9, classes, seed=number)
             self.competing = only(classes if self.task_ids else range(classes[-1] + 1), OUTPUTS)
+            self.competing |= not masked
             task = task_for(len(self.learner.network.seeds), x, y, self.competing)
             batches = shown(self.learner, task, x, y, position=-1)
             self.learner.learn(task)
             yield batches
-            assert_same_weights(self.plain, self.learner.module(-1), 1e-8)
+            assert_same_weights(self.plain, self.learner.trained_module(-1), 1e-8)
 
     def entropy(self, x, y, among=None, module=None, reduction="mean"):
         among = self.competing if among is None else among
@@ -118,47 +121,75 @@ def test_der_leaves_alone_the_outputs_that_came_after_a_row_was_stored():
     learner = GradientLearner("mlp", 9, 2, "der:memory=99,replay=4,alpha=5,beta=0", batch_size=4)
     learner.learn(task_for(1, *blobs(ROWS, 9, [0, 1])))
     learner.grow(3)
-    before = learner.module().readout.weight
+    before = learner.trained_module().readout.weight
     # One step, in which output 2 does not compete: only the stored logits could move it.
     learner.learn(task_for(1, *blobs(4, 9, [0, 1]), only([0, 1], 3)))
-    assert (learner.module().readout.weight != before).any(1).tolist() == [True, True, False]
+    assert (learner.trained_module().readout.weight != before).any(1).tolist() == [
+        True,
+        True,
+        False,
+    ]
     learner.learn(task_for(1, *blobs(4, 9, [0, 1]), only([0, 1], 3)))
     assert learner.network.state["buffer.width"][0].tolist() == [2] * ROWS + [3] * 8
 
 
-def test_er_ace_lets_new_rows_compete_only_within_their_batch(case):
-    pair, kept = Pair(case, "er-ace:memory=99,replay=99"), []
-    for batches in pair.tasks():
+@pytest.mark.parametrize("masked", [True, False])
+def test_er_ace_spares_only_the_earlier_classes_that_a_batch_lacks(case, masked):
+    pair, kept = Pair(case, "er-ace:memory=99,replay=99", batch_size=2), []
+    for batches in pair.tasks(masked):
         for x, y in batches:
-            if kept:
-                own = pair.entropy(x, y, only(y.tolist(), OUTPUTS))
-                pair.step(own + pair.entropy(*joined(kept)))
-            else:
-                pair.step(pair.entropy(x, y))
+            spared = {label for _, old in kept for label in old.tolist()} - set(y.tolist())
+            loss = pair.entropy(x, y, pair.competing & ~only([*spared], OUTPUTS))
+            pair.step(loss + pair.entropy(*joined(kept)) if kept else loss)
             kept.append((x, y))
 
 
-@pytest.mark.parametrize("other", [None, ("mlp+bn", [2, 3], "sgd")])
-def test_mir_replays_the_rows_that_a_virtual_step_harms_most(case, other):
-    pair, kept = Pair(other or case, "mir:memory=99,replay=3,candidates=99"), []
+@pytest.mark.parametrize("replay", [3, 14])
+def test_mir_replays_the_earlier_tasks_rows_that_a_virtual_step_harms_most(case, replay):
+    if replay == 3 and case[0] == "mlp":
+        case = ("mlp+bn", [2, 3], "sgd")
+    pair, kept = Pair(case, f"mir:memory=99,replay={replay},candidates=99"), []
     for batches in pair.tasks():
         for x, y in batches:
             if not kept:
                 pair.step(pair.entropy(x, y))
-            else:
-                old_x, old_y = joined(kept)
-                before, after = (copy.deepcopy(pair.plain).eval() for _ in range(2))
-                trial = copy.deepcopy(pair.plain)
-                moves = torch.autograd.grad(pair.entropy(x, y, module=trial), [*trial.parameters()])
-                for weight, move in zip(after.parameters(), moves, strict=True):
-                    weight.data -= RATE * move
-                then, now = (pair.entropy(old_x, old_y, None, m, "none") for m in (before, after))
-                worst = (now - then).topk(3).indices
-                losses = pair.entropy(
-                    *joined([(x, y), (old_x[worst], old_y[worst])]), reduction="none"
-                )
-                pair.step(losses[:4].mean() + losses[4:].mean())
-            kept.append((x, y))
+                continue
+            old_x, old_y = joined(kept)
+            before, after = (copy.deepcopy(pair.plain).eval() for _ in range(2))
+            trial = copy.deepcopy(pair.plain)
+            moves = torch.autograd.grad(pair.entropy(x, y, module=trial), [*trial.parameters()])
+            for weight, move in zip(after.parameters(), moves, strict=True):
+                weight.data -= RATE * move
+            then, now = (pair.entropy(old_x, old_y, None, m, "none") for m in (before, after))
+            worst = (now - then).topk(min(replay, len(old_y))).indices
+            losses = pair.entropy(*joined([(x, y), (old_x[worst], old_y[worst])]), reduction="none")
+            pair.step(losses[:4].mean() + losses[4:].mean())
+        kept += batches
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_mir_replays_in_its_first_task_only_if_that_is_a_whole_stream(ordered):
+    task = replace(task_for(1, *blobs(ROWS, 9, [0, 1])), ordered=ordered)
+    learners = [GradientLearner("mlp", 9, 2, name, batch_size=4) for name in ("mir", "naive")]
+    for one in learners:
+        one.learn(task)
+    assert torch.allclose(*(one.trained_module().entry.weight for one in learners)) != ordered
+
+
+def test_cutmix_pastes_a_box_and_shares_the_label_by_its_area():
+    learner = GradientLearner("mlp", 48, 4, "gdumb:cutmix=1", image_shape=(4, 4, 3))
+    y, seen, shares = torch.arange(4), [], set()
+    learner.network.module.input_norm.register_forward_pre_hook(lambda _, x: seen.append(x[0][0]))
+    for _ in range(20):  # Every value of a picture is its label.
+        batch = Batch.mean_of(y.float().repeat(48, 1).T[None], y[None])
+        loss, mixed = learner.method.loss(learner.network, batch), seen[-1]
+        soft = F.one_hot(mixed.long(), 4).float().mean(1)
+        torch.testing.assert_close(loss[0], F.cross_entropy(learner.trained_module()(mixed), soft))
+        pasted = (mixed != y[:, None]).any(0).view(4, 4, 3)
+        box = pasted.any((1, 2))[:, None] & pasted.any((0, 2))
+        assert torch.equal(pasted, box[..., None].expand(4, 4, 3))
+        shares.add(int(box.sum()))
+    assert len(shares) > 2
 
 
 def test_gdumb_trains_a_new_network_on_its_memory_alone(case):
@@ -181,7 +212,7 @@ def test_l2_pulls_towards_the_weights_that_the_last_task_left(case):
 
 
 def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
-    pair, importance = Pair(case, "si:strength=3,damping=0.2"), 0
+    pair, importance, least = Pair(case, "si:strength=3,damping=0.2", 1), 0, 0
     for batches in pair.tasks():
         anchor, path = pair.weights().detach(), 0
         for x, y in batches:
@@ -189,6 +220,8 @@ def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
             pair.step(pair.entropy(x, y) + 3 * (importance * (pair.weights() - anchor) ** 2).sum())
             path = path - gradient * (pair.weights().detach() - before)
         importance = importance + path / ((pair.weights().detach() - anchor) ** 2 + 0.2)
+        importance, least = importance.clamp(min=0), min(least, importance.min())
+    assert least < 0 or case[2] == "sgd"
 
 
 @pytest.mark.parametrize("task_ids", [False, True])

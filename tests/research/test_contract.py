@@ -83,6 +83,9 @@ def test_it_learns_grows_resumes_and_is_the_same_alone_as_in_a_stack(head, metho
         "er-ace:memory=50",
         "mir:memory=50",
         "l2",
+        "cbp:rate=0.01,maturity=5",
+        "redo:period=9",
+        "shrink-perturb",
     ],
 )
 def test_seeds_with_tasks_of_different_sizes_are_the_same_in_a_stack(method):

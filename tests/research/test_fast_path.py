@@ -32,16 +32,20 @@ def learner_for(name, features, hidden, seeds=(3, 4), batch_size=10, fast=True, 
 def compare(name, features, hidden, rows=124, batch_size=10, outputs=None, fast=True, **settings):
     learner = learner_for(name, features, hidden, batch_size=batch_size, fast=fast, **settings)
     assert isinstance(learner.network, FastEngine) == fast
-    plain = PlainHead(name, features, 5, hidden, **settings).copy_of(learner.module(1))
+    plain = PlainHead(name, features, 5, hidden, **settings).copy_of(learner.trained_module(1))
     offset = 0 if outputs is None else torch.where(outputs, 0, -torch.inf)
+
+    def loss(scores, y):  # A short last batch weighs no more per row than a full one.
+        return F.cross_entropy(scores + offset, y, reduction="sum") / batch_size
+
     for number in range(2):
         x, y = blobs(rows, features, [0, 2, 3], seed=number)
         task = task_for(2, x, y, outputs, epochs=2 - number)
         for epoch in range(task.epochs):
             batches = shown(learner, task, x, y, 1, epoch)
-            train(plain, batches, 0.05, lambda scores, y: F.cross_entropy(scores + offset, y))
+            train(plain, batches, 0.05, loss)
         learner.learn(task)
-    assert_same_weights(plain, learner.module(1))
+    assert_same_weights(plain, learner.trained_module(1))
     torch.testing.assert_close(learner.scores(x)[1], plain.eval()(x), rtol=0, atol=1e-9)
 
 
@@ -79,16 +83,16 @@ def test_random_settings_get_the_weights_of_a_plain_loop(seed):
 def test_permuting_the_weights_scores_as_permuting_the_rows_does():
     learner, (x, _) = learner_for("hcn+lwn", *NARROW, lwn="both"), blobs(20, 12, [0])
     columns = torch.tensor(np.array([np.random.default_rng(s).permutation(12) for s in (0, 1)]))
-    expected = torch.stack([learner.module(s)(x[:, columns[s]]) for s in (0, 1)])
+    expected = torch.stack([learner.trained_module(s)(x[:, columns[s]]) for s in (0, 1)])
     torch.testing.assert_close(learner.permuted_scores(x, columns), expected)
 
 
 def test_masked_units_do_not_move():
     learner = learner_for("mhc:0.3", *NARROW, seeds=[0])
-    before, (x, y) = learner.module(), blobs(1, 12, [1])
+    before, (x, y) = learner.trained_module(), blobs(1, 12, [1])
     kept = before.entry(x)[0, 10:].topk(3).indices
     learner.learn(task_for(1, x, y))
-    after = learner.module()
+    after = learner.trained_module()
     gates = (after.entry.weight != before.entry.weight)[10:]
     units = after.layers[0].transform.weight != before.layers[0].transform.weight
     for moved in (gates, units):

@@ -26,7 +26,7 @@ def build(head, method, features=9, hidden=8, classes=4, task_ids=False, seeds=(
     spec = HeadSpec.parse(head, hidden=hidden)
     common = {"task_ids": task_ids, "dtype": torch.float64, **more}
     learner = GradientLearner(spec, features, classes, method, seeds, RATE, **common)
-    return learner, PlainHead(head, features, classes, hidden).copy_of(learner.module(-1))
+    return learner, PlainHead(head, features, classes, hidden).copy_of(learner.trained_module(-1))
 
 
 def lessons(learner, features=9, sizes=(80, 80, 80), classes=CLASSES, masked=False):
@@ -66,7 +66,7 @@ def test_ewc_equals_one_penalty_for_each_past_task(head, fisher, fast):
         groups = [batches[0]] if fisher == "batch" else zip(x.split(1), y.split(1), strict=True)
         squares = torch.stack([flat_gradient(plain, *group) ** 2 for group in groups])
         past.append((squares.mean(0), parameters_to_vector(plain.parameters()).detach()))
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
@@ -87,7 +87,7 @@ def test_online_ewc_keeps_one_decayed_fisher_in_the_gradient_that_the_optimiser_
         squares = torch.stack([flat_gradient(plain, x, plain(x).argmax(1)) ** 2 for x in rows])
         fisher = 0.6 * fisher + squares.mean(0)
         anchor = parameters_to_vector(plain.parameters()).detach()
-    assert_same_weights(plain, learner.module(-1), tolerance=1e-8)
+    assert_same_weights(plain, learner.trained_module(-1), tolerance=1e-8)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "sgd:momentum=0.5", "sgd:momentum=0.5,nesterov=true"])
@@ -98,9 +98,9 @@ def test_a_penalty_is_named_exactly_when_it_overshoots(optimizer, share, recwarn
     learner, _ = build("mlp", method, optimizer=optimizer)
     x, y = blobs(10, 9, [0])
     learner.learn(task_for(2, x, y, epochs=30))
-    start = learner.module().entry.weight
+    start = learner.trained_module().entry.weight
     learner.learn(task_for(2, x, y, epochs=150))
-    distance = (learner.module().entry.weight - start).abs().max()
+    distance = (learner.trained_module().entry.weight - start).abs().max()
     is_named = any(f"{method} is so strong" in str(one.message) for one in recwarn)
     assert is_named == (not distance < 1) == (share > 1)
 
@@ -147,7 +147,9 @@ def test_er_adds_the_loss_of_kept_rows_among_their_own_outputs(average, features
         offset = torch.where(only(classes, 4), 0, -torch.inf)
         return F.cross_entropy(plain(x) + offset, y, reduction="sum")
 
-    for batches, own in zip(lessons(learner, features, masked=True), CLASSES, strict=True):
+    # The first two tasks end on a batch of two rows, each of which weighs as in a full one.
+    taught = lessons(learner, features, sizes=(72, 72, 80), masked=True)
+    for batches, own in zip(taught, CLASSES, strict=True):
         for x, y in batches:
             new, old, rows = summed(x, y, own), sum(summed(*one) for one in kept), 3 * len(kept)
             optimiser.zero_grad()
@@ -155,7 +157,7 @@ def test_er_adds_the_loss_of_kept_rows_among_their_own_outputs(average, features
             (pooled if average == "pooled" else new / 10 + old / max(rows, 1)).backward()
             optimiser.step()
         kept.append((batches[0][0][:3], batches[0][1][:3], own))
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 def test_a_task_of_three_examples_replays_only_those_three():
@@ -202,7 +204,7 @@ def solve_by_enumeration(gram, agreement, margin):
 @pytest.mark.parametrize("margin", [0.5, 0.0])
 @pytest.mark.parametrize("head", ["mlp+lwn", "mhc:0.5+lwn", "hcn+lwn+ebm"])
 def test_gem_equals_a_projection_by_enumeration(head, margin):
-    learner, plain = build(head, f"gem:memory=7,margin={margin}")
+    learner, plain = build(head, f"gem:memory=7,margin={margin}", short_batch="mean")
     kept, turned = [], 0
     for batches in lessons(learner, sizes=(3, 20, 20), classes=([0], [2, 3], [1])):
         for x, y in batches:
@@ -217,7 +219,7 @@ def test_gem_equals_a_projection_by_enumeration(head, margin):
         kept.append(tuple(part[:7] for part in batches[0]))
     assert turned > 1
     # The ridge is kept within bounds relative to each gradient, which the paper's is not.
-    assert_same_weights(plain, learner.module(-1), tolerance=1e-4)
+    assert_same_weights(plain, learner.trained_module(-1), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
@@ -265,7 +267,7 @@ def test_agem_removes_what_opposes_the_kept_rows_before_momentum(head, momentum)
             vector_to_parameters(moved, plain.parameters())
         kept.append(tuple(part[:7] for part in batches[0]))
     assert turned > 1
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 @pytest.mark.parametrize("freeze", [1.0, 0.0])
@@ -295,7 +297,7 @@ def test_hat_equals_the_papers_algorithm(head, layers, freeze, features, hidden)
                 e.clamp_(-6, 6)
         finals.append(torch.sigmoid(400 * e.detach()))
         used = torch.maximum(used, finals[-1])
-    assert_same_weights(plain, learner.module(-1), tolerance=1e-8)
+    assert_same_weights(plain, learner.trained_module(-1), tolerance=1e-8)
     torch.testing.assert_close(learner.scores(x, task=1)[-1], plain(x, finals[1]))
 
 
@@ -304,8 +306,8 @@ def test_hat_equals_the_papers_algorithm(head, layers, freeze, features, hidden)
 def test_hat_keeps_an_old_tasks_hidden_units_under_any_optimiser(head, optimizer):
     learner, _ = build(head, "hat", hidden=16, task_ids=True, optimizer=optimizer)
     taught = lessons(learner, sizes=(80, 80), classes=([0, 1], [2, 3]), masked=True)
-    before = [learner.module(0).entry.weight for _ in taught][-1]
-    moved = (learner.module(0).entry.weight - before).abs().amax(1)
+    before = [learner.trained_module(0).entry.weight for _ in taught][-1]
+    moved = (learner.trained_module(0).entry.weight - before).abs().amax(1)
     is_used = learner.network.state["masks"][0, 0, 0] == 1
     assert moved[is_used].max() == 0
     assert moved[~is_used].max() > 1e-3
@@ -363,7 +365,7 @@ def test_a_penalty_from_outside_the_package_is_differentiated():
 
     for batches in lessons(learner):
         train(plain, batches, RATE, loss)
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 @pytest.mark.parametrize("method", ["naive", "ewc", "ewc:fisher=per-example", "er", "gem"])
@@ -372,7 +374,7 @@ def test_a_module_of_ones_own_learns_as_the_same_head_does(method):
     own = GradientLearner(plain, 9, 4, method, [2], RATE, dtype=torch.float64)
     for one in (learner, own):
         list(lessons(one))
-    assert_same_weights(own.module(), learner.module(), tolerance=1e-8)
+    assert_same_weights(own.trained_module(), learner.trained_module(), tolerance=1e-8)
 
 
 @pytest.mark.parametrize(
@@ -384,7 +386,7 @@ def test_a_module_of_ones_own_learns_as_the_same_head_does(method):
         ("er:memory=lots", "a value like 50"),
         ("ewc:fisher=true", "batch, per-example, sampled"),
         ("ewc:strength=nan", "at least 0"),
-        ("hat:freeze=2", "from 0 to 1"),
+        ("hat:freeze=2", "freeze can be at most 1"),
         ("gem:margin=1e308", "margin can be at most"),
         ("ewc:decay=2", "decay can be at most 1"),
     ],

@@ -16,7 +16,7 @@ from perdure.learners.base import Examples, Problem
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.registry import learner_settings, stored_settings
 from perdure.methods import ER
-from perdure.network import Batch, dense
+from perdure.network import Batch, UnstackableError, dense
 from perdure.task import Task
 from research.samples import assert_same_weights, blobs, shown, task_for
 
@@ -29,7 +29,7 @@ either_engine = pytest.mark.parametrize("fast", [True, False])
 def build(head="hcn", method="naive", **settings):
     common = {"dtype": torch.float64, "hidden": 8}
     learner = GradientLearner(head, 9, 3, method, (1, 2), RATE, **common | settings)
-    return learner, PlainHead(head, 9, 3, 8).copy_of(learner.module(-1))
+    return learner, PlainHead(head, 9, 3, 8).copy_of(learner.trained_module(-1))
 
 
 def length(gradient):
@@ -60,7 +60,7 @@ def test_gradients_can_be_taken_while_a_loss_is_pending(head, fast):
     batches = shown(learner, task, X, Y, -1)
     train(plain, batches, RATE)
     learner.learn(task)
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
     x, y = batches[0]
     losses = F.cross_entropy(twin(x[:5]), y[:5]) / 2, twin(x).square().sum()
     torch.testing.assert_close(found[:2], [plain_length(twin, loss) for loss in losses])
@@ -78,7 +78,7 @@ def test_a_dense_entry_can_be_changed_in_place(batch_size):
     plain.last.bias.requires_grad_(False)
     train(plain, shown(learner, task, X, Y, -1), RATE)
     learner.learn(task)
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 def test_a_loss_that_is_not_one_per_seed_is_refused():
@@ -177,6 +177,68 @@ def test_a_seed_is_the_same_alone_as_beside_other_sizes_and_rates(method, optimi
         torch.testing.assert_close(*pair, rtol=0, atol=0)
 
 
+def test_a_logged_quantity_is_each_seeds_mean_and_must_be_one_per_seed():
+    @dataclass(frozen=True)
+    class Logs(Method):
+        def loss(self, network, batch):
+            network.log("label", batch.y[:, 0] + torch.tensor([0, 10]))
+            network.log("progress", network.progress)
+            return network.loss(batch)
+
+    learner, _ = build(method=Logs())
+    learner.learn(replace(task_for(2, X[:30], Y[:30]), ordered=True))
+    np.testing.assert_equal(learner.take_logged(), {"label": [1, 11], "progress": [0.5, 0.5]})
+    with pytest.raises(PerdureError, match="one value per seed"):
+        learner.network.log("rows", BATCH.y)
+
+
+def test_hidden_gives_each_layers_output():
+    learner, plain = build("mlp")
+    first = plain.first(X[:6]).relu()
+    found = [layer[-1] for layer in learner.network.hidden(BATCH.x)]
+    torch.testing.assert_close(found, [first, plain.layers[0](first).relu()])
+
+
+@dataclass(frozen=True)
+class Decoding(Method):
+    def begin(self, network, task):
+        if network.task == 0:
+            network.state["decoder"] = torch.nn.Linear(8, 9)
+            network.state["decoder"].weight.data.fill_(0.1)
+            network.state["decoder"].bias.data.zero_()
+
+    def loss(self, network, batch):
+        errors = network.state["decoder"](network.features(batch.x)) - batch.x
+        return network.loss(batch) + errors.square().mean((1, 2))
+
+
+@either_engine
+def test_a_module_in_a_methods_state_is_trained_saved_and_resumed(fast):
+    def fresh(seeds=(2,)):
+        how = {"dtype": torch.float64, "hidden": 8, "optimizer": "adam", "fast": fast}
+        return GradientLearner("mlp", 9, 3, Decoding(), seeds, RATE, **how)
+
+    learner, task = fresh(), task_for(1, X[:30], Y[:30])
+    plain, decoder = PlainHead("mlp", 9, 3, 8), torch.nn.Linear(8, 9).double()
+    plain.copy_of(learner.trained_module())
+    decoder.weight.data.fill_(torch.tensor(0.1))
+    decoder.bias.data.zero_()
+    optimiser = torch.optim.Adam([*plain.parameters(), *decoder.parameters()], RATE)
+    for _ in range(2):
+        for x, y in shown(learner, task, X, Y):
+            optimiser.zero_grad()
+            decoded = decoder(plain.layers[0](plain.first(x).relu()).relu())
+            (F.cross_entropy(plain(x), y) + F.mse_loss(decoded, x)).backward()
+            optimiser.step()
+        learner.learn(task)
+        state, learner = learner.state(), fresh()
+        learner.load_state(state)
+    assert_same_weights(plain, learner.trained_module(), 1e-8)
+    torch.testing.assert_close(learner.network.state["decoder"].weight, decoder.weight)
+    with pytest.raises(UnstackableError):  # A run then takes its seeds one by one.
+        fresh(seeds=(1, 2)).learn(task_for(2, X, Y))
+
+
 def test_a_subclass_does_not_inherit_the_promises_of_its_parent():
     @dataclass(frozen=True)
     class Mine(ER):
@@ -191,11 +253,11 @@ def test_a_backbone_is_trained_under_any_head_and_the_buffer_keeps_clean_rows(he
     x, y = blobs(20, 64, [0, 1], dtype=torch.float32)
     pictures = {"backbone": "convnet", "augment": True, "image_shape": (8, 8)}
     learner, seen = GradientLearner(head, 64, 2, "er:memory=20", **pictures), []
-    before = learner.module().backbone.body[0].weight
+    before = learner.trained_module().backbone.body[0].weight
     learner.learn(task_for(1, x, y))
     learner.network.module.register_forward_pre_hook(lambda _, rows: seen.append(rows[0]))
     learner.learn(task_for(1, x, y))
-    assert not torch.equal(before, learner.module().backbone.body[0].weight)
+    assert not torch.equal(before, learner.trained_module().backbone.body[0].weight)
 
     def clean(rows):
         return (rows[:, None] == x).all(-1).any(1).double().mean()
@@ -286,6 +348,7 @@ def test_a_heavier_class_wins_where_classes_overlap():
         {"method.y": np.full((1, 60), 3)},
         {"optimizer.mean/entry.bias": None},
         {"optimizer.steps/entry.bias": np.zeros(2, np.float32)},
+        {"method.module::weight": np.zeros(2, np.float32)},
         {"optimizer.mean/other": np.zeros(2, np.float32)},
     ],
     ids=lambda changes: next(iter(changes)),

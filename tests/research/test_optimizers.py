@@ -8,6 +8,7 @@ import torch
 from plain import PlainHead
 from torch import optim
 from torch.nn import functional as F
+from torch.optim import lr_scheduler
 
 from perdure import PerdureError
 from perdure.learners.gradient import GradientLearner
@@ -30,8 +31,11 @@ ORACLES = {
 
 def build(features=9, hidden=8, classes=4, **settings):
     common = {"seeds": (1, 2), "lr": RATE, "dtype": torch.float64, "hidden": hidden}
+    common["short_batch"] = "mean"  # As the plain loop has it.
     learner = GradientLearner("hcn+lwn", features, classes, **common | settings)
-    return learner, PlainHead("hcn+lwn", features, classes, hidden).copy_of(learner.module(-1))
+    return learner, PlainHead("hcn+lwn", features, classes, hidden).copy_of(
+        learner.trained_module(-1)
+    )
 
 
 def step(plain, optimizer, x, y):
@@ -60,7 +64,7 @@ def test_each_optimiser_gives_the_weights_of_torch_optim(name, schedule, state, 
             if cosine:
                 cosine.step()
         learner.learn(task)
-    assert_same_weights(plain, learner.module(-1), tolerance=1e-9)
+    assert_same_weights(plain, learner.trained_module(-1), tolerance=1e-9)
 
 
 def test_a_warm_up_rises_evenly():
@@ -69,6 +73,31 @@ def test_a_warm_up_rises_evenly():
         task_for(2, *blobs(100, 9, [0, 1])), lambda net, *_: rates.append(net.rate[0].item())
     )
     assert rates == pytest.approx([RATE * min(n, 4) / 4 for n in range(1, 11)])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "oracle"),
+    [
+        (
+            "step:at=0.2+.6,gamma=0.3",
+            partial(lr_scheduler.MultiStepLR, milestones=[3, 9], gamma=0.3),
+        ),
+        (
+            "restarts:cycles=4",
+            partial(lr_scheduler.CosineAnnealingWarmRestarts, T_0=1, T_mult=2, eta_min=RATE / 100),
+        ),
+    ],
+)
+def test_a_schedule_gives_the_rates_of_torch_optim(schedule, oracle):
+    (learner, plain), rates, wanted = build(schedule=schedule), [], []
+    task = task_for(2, *blobs(50, 9, [0, 1]), epochs=3)
+    learner.learn(task, lambda net, *_: rates.append(net.rate[0].item()))
+    scheduler = oracle(optimizer := optim.SGD(plain.parameters(), RATE))
+    for _ in range(15):
+        wanted += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    assert rates == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(("rows", "size"), [(25, 10), (4, 4)])
@@ -80,7 +109,7 @@ def test_a_number_of_steps_cycles_through_reshuffled_rows(rows, size):
     for positions in order.split(size)[:7]:
         step(plain, optimizer, x[positions], y[positions])
     learner.learn(task)
-    assert_same_weights(plain, learner.module(-1))
+    assert_same_weights(plain, learner.trained_module(-1))
 
 
 @pytest.mark.parametrize("name", ["sgd:momentum=0.9", "adam", "adagrad"])
@@ -125,6 +154,7 @@ def test_a_methods_own_rate_replaces_the_runs():
         ({"optimizer": "sgd:momentum=1"}, "momentum must be at least 0 and below 1"),
         ({"optimizer": "sgd:weight_decay=nan"}, "weight_decay must be at least 0"),
         ({"schedule": "linear"}, "constant, cosine"),
+        ({"schedule": "step:at=30+60"}, "shares of a task"),
         ({"optimizer_state": "drop"}, "keep, reset"),
         ({"method": "er:lr=-1"}, "lr must be a number above zero"),
         ({"augment": True}, "needs pictures"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import perdure
-from perdure.methods import DER, ER, METHODS, Method, beside, make_method
+from perdure.methods import ER, METHODS, Method, beside, make_method
 from research.samples import blob_dataset, blobs
 
 MINE = """
@@ -104,11 +104,12 @@ class Theirs(Method):
     pass
 
 
-def test_an_installed_method_keeps_a_name_that_perdure_took_later(monkeypatch):
-    assert type(make_method("der")) is DER
-    points = [EntryPoint(name, f"{__name__}:Theirs", "perdure.methods") for name in ("der", "er")]
+def test_an_installed_method_adds_a_name_and_displaces_none(monkeypatch):
+    points = [
+        EntryPoint(name, f"{__name__}:Theirs", "perdure.methods") for name in ("theirs", "er")
+    ]
     monkeypatch.setattr("perdure.methods.entry_points", lambda group: EntryPoints(points))
-    assert (type(make_method("der")), type(make_method("er"))) == (Theirs, ER)
+    assert (type(make_method("theirs")), type(make_method("er"))) == (Theirs, ER)
 
 
 @pytest.mark.filterwarnings("ignore:With no task id")

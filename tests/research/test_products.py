@@ -6,7 +6,7 @@ import torch
 
 from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
-from perdure.learners.neural.fast import products
+from perdure.learners.neural.fast import kernels
 from research.samples import blobs, task_for
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -15,9 +15,9 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture
 def calls(monkeypatch):
     """Takes the oneDNN route on any processor, and notes each use of it."""
-    noted, original = [], products._by_onednn
-    monkeypatch.setattr(products, "USES_ONEDNN", True)
-    monkeypatch.setattr(products, "_by_onednn", lambda a, b: noted.append(1) or original(a, b))
+    noted, original = [], kernels._by_onednn
+    monkeypatch.setattr(kernels, "USES_ONEDNN", True)
+    monkeypatch.setattr(kernels, "_by_onednn", lambda a, b: noted.append(1) or original(a, b))
     return noted
 
 
@@ -40,16 +40,16 @@ def test_any_layout_gives_numpys_product(calls, left_layout, right_layout):
     m, k, n = random.integers(140, 200, 3).tolist()
     left, right = laid_out(random, left_layout, 2, m, k), laid_out(random, right_layout, 2, k, n)
     expected = left.numpy().astype(float) @ right.numpy().astype(float)
-    np.testing.assert_allclose(products.product(left, right), expected, atol=1e-3)
+    np.testing.assert_allclose(kernels.product(left, right), expected, atol=1e-3)
     total = torch.ones(2, m, n)
-    products.add_product(total, left, right)
+    kernels.add_product(total, left, right)
     np.testing.assert_allclose(total, 1 + expected, atol=1e-3)
     assert len(calls) == 4
 
 
 def test_a_product_can_be_differentiated(calls):
     left, right = torch.ones(1, 150, 150, requires_grad=True), torch.ones(1, 150, 150)
-    products.product(left, right).sum().backward()
+    kernels.product(left, right).sum().backward()
     assert (left.grad == 150).all()
 
 

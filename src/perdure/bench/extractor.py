@@ -77,6 +77,7 @@ def pretrain(
         build,
         lr=PEAK_RATE,
         batch_size=BATCH_SIZE,
+        short_batch="mean",
         optimizer=OPTIMIZER,
         schedule=f"cosine:warmup={1 / max(epochs, 2)}",
         augment=True,

@@ -9,8 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from perdure.errors import PerdureError
-from perdure.heads.layers import LWN, BatchNorm, Dropout, Feedforward, Highway, Linear, glorot
-from perdure.heads.readouts import EnergyReadout, SoftmaxReadout
+from perdure.heads.layers import (
+    LWN,
+    BatchNorm,
+    Dropout,
+    EnergyReadout,
+    Feedforward,
+    Highway,
+    Linear,
+    glorot,
+)
 from perdure.heads.spec import HeadSpec
 from perdure.streams import stream
 
@@ -48,8 +56,11 @@ class Head(nn.Module):
             else Feedforward(hidden, spec.body == "res", generator("layer", n))
             for n in later
         )
-        readout = EnergyReadout if "ebm" in spec.options else SoftmaxReadout
-        self.readout = readout(hidden, n_classes, generator("readout"))
+        self.readout = (
+            EnergyReadout(hidden, n_classes, generator("readout"))
+            if "ebm" in spec.options
+            else Linear(glorot(n_classes, hidden, generator("readout")))
+        )
         self.dropout = Dropout(spec.dropout)
         if spec.init == "pytorch":
             self._start_as_pytorch(generator)
@@ -80,16 +91,22 @@ class Head(nn.Module):
         """The last hidden layer's output, [..., hidden]."""
         return self.hidden_output(self.entry(self.input_norm(x)))
 
-    def hidden_output(self, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        """The last hidden layer's output, from `entry`'s. `masks` scale the first layers' units."""
+    def hidden_output(
+        self, entered: Tensor, masks: Sequence[Tensor] = (), outputs: list[Tensor] | None = None
+    ) -> Tensor:
+        """The last hidden layer's output, from `entry`'s. `masks` scale the first layers' units.
+
+        Each hidden layer's output is appended to `outputs`, detached.
+        """
         hidden = self.spec.hidden
         first, *gates = entered.split(hidden, -1) if entered.shape[-1] > hidden else [entered]
         h: Tensor = self.dropout(torch.relu(first))
-        if masks:
-            h = h * masks[0]
+        each = [h * masks[0] if masks else h]
         for norm, layer, gate, mask in zip_longest(self.norms, self.layers, gates, masks[1:]):
-            h = self.dropout(layer(norm(h), gate, mask))
-        return h
+            each.append(self.dropout(layer(norm(each[-1]), gate, mask)))
+        if outputs is not None:
+            outputs += [one.detach() for one in each]
+        return each[-1]
 
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
         """How far the units in use rely on each parameter, from 0 to 1.

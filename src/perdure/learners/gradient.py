@@ -1,21 +1,16 @@
-"""A network learner that is built from plain arguments and speaks in tensors."""
+"""A network learner that is built from plain arguments, for trying a method out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from perdure.heads import HeadSpec
 from perdure.learners.base import Problem
 from perdure.learners.neural.learner import NetworkLearner
-from perdure.learners.neural.loop import Observer
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.neural.settings import NetworkSettings
-from perdure.learners.neural.stored import tensors_of
 from perdure.methods import Method
-
-__all__ = ["GradientLearner", "Observer"]
 
 
 class GradientLearner(NetworkLearner):
@@ -50,17 +45,4 @@ class GradientLearner(NetworkLearner):
         chosen = NetworkSettings(head, method, lr=lr, batch_size=batch_size, **settings)
         problem = Problem(*shape, image_shape=image_shape)
         super().__init__(chosen, problem, dtype=dtype, device=torch.device(device))
-        self.batch_size, self.needs_task_id = batch_size, chosen.needs_task_id
         _ = self.network  # A module that does not fit is refused here, and not at the first task.
-
-    def module(self, position: int = 0) -> nn.Module:
-        """An ordinary copy of the network for the seed at `position`, ready to predict."""
-        return self.trained_module(position)
-
-    def state(self) -> dict[str, Tensor]:  # type: ignore[override]
-        """All that is needed, beside the constructor's arguments, to predict and to learn on."""
-        return {name: tensor.contiguous() for name, tensor in tensors_of(self.network).items()}
-
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        """Restore `state()` into a learner that was built with the same arguments."""
-        self._load_network(state)

@@ -1,11 +1,16 @@
 """Continual-learning methods, and their names."""
 
+# ruff: noqa: E402
 import re
 from importlib.metadata import entry_points
 
-from perdure.errors import unknown
+from perdure.errors import import_extra, unknown
+
+import_extra("torch", "research")
+
 from perdure.methods.agem import AGEM
-from perdure.methods.base import Method
+from perdure.methods.base import Method, Regulariser, Replay
+from perdure.methods.cbp import CBP
 from perdure.methods.der import DER
 from perdure.methods.er import ER
 from perdure.methods.er_ace import ERACE
@@ -15,17 +20,20 @@ from perdure.methods.gem import GEM
 from perdure.methods.hat import HAT
 from perdure.methods.icarl import ICaRL
 from perdure.methods.l2 import L2
+from perdure.methods.l2_init import L2Init
 from perdure.methods.lwf import LwF
 from perdure.methods.mas import MAS
 from perdure.methods.mir import MIR
 from perdure.methods.naive import Joint, Naive
 from perdure.methods.own import beside, own_method
-from perdure.methods.replay import Replay
+from perdure.methods.redo import ReDo
+from perdure.methods.shrink_perturb import ShrinkPerturb
 from perdure.methods.si import SI
 from perdure.naming import read_settings
 
 __all__ = [
     "AGEM",
+    "CBP",
     "DER",
     "ER",
     "ERACE",
@@ -40,19 +48,25 @@ __all__ = [
     "GDumb",
     "ICaRL",
     "Joint",
+    "L2Init",
     "LwF",
     "Method",
     "Naive",
+    "ReDo",
+    "Regulariser",
     "Replay",
+    "ShrinkPerturb",
     "beside",
     "make_method",
     "stored_name",
 ]
 
-_RESERVED = (Naive, EWC, ER, GEM, HAT, Joint)
-"""An installed package can take any other name, so a new built-in never displaces its method."""
 METHODS: dict[str, type[Method]] = {
-    kind.name: kind for kind in (*_RESERVED, AGEM, DER, ERACE, MIR, GDumb, ICaRL, SI, MAS, LwF, L2)
+    kind.name: kind
+    for kind in (
+        *(Naive, EWC, ER, GEM, HAT, Joint, AGEM, DER, ERACE, MIR, GDumb, ICaRL, SI, MAS, LwF, L2),
+        *(CBP, L2Init, ShrinkPerturb, ReDo),
+    )
 }
 _OWN = re.compile(r"(\w[\w.]*?)(?:\.py)?:([^\W\d]\w*)(?:[:,](.*))?")
 
@@ -74,20 +88,20 @@ def make_method(name: str | Method, *, imports: bool = True) -> Method:
         return name
     kind_name, _, listed = (part.strip() for part in str(name).partition(":"))
     kind = METHODS.get(kind_name.lower())
-    if kind not in _RESERVED:
+    if kind is None:
         installed = entry_points(group="perdure.methods")
         if kind_name in installed.names:
             kind = installed[kind_name].load()
-        elif kind is None and (own := _OWN.fullmatch(str(name).strip())):
+        elif own := _OWN.fullmatch(str(name).strip()):
             kind, listed = own_method(own[1], own[2], imports), own[3] or ""
-    if kind is None:
-        raise unknown("method", kind_name, dict.fromkeys([*METHODS, *sorted(installed.names)]))
+        else:
+            raise unknown("method", kind_name, dict.fromkeys([*METHODS, *sorted(installed.names)]))
     return kind(**read_settings(kind.name, kind, listed))
 
 
 def stored_name(method: Method) -> str:
     """The name from which `make_method` gives this method back, as a model file keeps it."""
     kind, installed = type(method), entry_points(group="perdure.methods")
-    if METHODS.get(kind.name) is kind or kind.name in installed.names:
+    if METHODS.get(kind.name) is kind or kind.name in installed.names - METHODS.keys():
         return str(method)
     return f"{kind.__module__}:{kind.__name__}{str(method).removeprefix(kind.name)}"

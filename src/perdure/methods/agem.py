@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from perdure.methods.replay import Replay
+from perdure.methods.base import Replay
 from perdure.network import Gradient, Network
 from perdure.network.gradient import inner, scaled, summed
 from perdure.task import Task
@@ -31,7 +31,8 @@ class AGEM(Replay):
         if not (buffer := self.buffer(network)):
             return
         kept = buffer.draw(self.replay)
-        _, past = network.loss_and_gradient(replace(kept, x=network.augmented(kept.x)))
+        kept = replace(kept, x=network.augmented(kept.x))
+        _, past = network.loss_and_gradient(kept, detached=True)
         agreement = inner(gradient, past)
         if not len(turned := (agreement < 0).nonzero()[:, 0]):
             return

@@ -1,14 +1,15 @@
-"""The hooks through which a method shapes training."""
+"""The hooks through which a method shapes training, and the two families that most belong to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from perdure.errors import PerdureError, unknown
 from perdure.naming import spelled
-from perdure.network import Batch, Gradient, Network
+from perdure.network import Batch, Buffer, Gradient, Network
+from perdure.network.buffer import POLICIES
 from perdure.task import Task
 
 
@@ -16,8 +17,8 @@ from perdure.task import Task
 class Method:
     """A way to learn tasks in turn. Every hook's default is naive training.
 
-    A method is a frozen dataclass of its settings. It keeps its tensors in `network.state`, never
-    moves a weight itself, and treats each seed on the leading axis separately.
+    A method is a frozen dataclass of its settings. It keeps its tensors in `network.state`, and
+    treats each seed on the leading axis separately.
 
     Attributes:
         lr: a learning rate of its own, in place of the run's.
@@ -30,9 +31,10 @@ class Method:
             mask leaves them out, and the user is warned that they will fade.
         lesson_defaults: the settings that its bare name stands for in a newly taught model.
         looks_ahead: a promise that allows a faster path: `rehearse` may run several steps ahead of
-            the other hooks, and no hook of a step reads `network.parameters`. Subclasses do not
-            inherit it.
+            the other hooks, and no hook of a step reads or moves `network.parameters`. Subclasses
+            do not inherit it.
         gradients_held: how many whole gradients a step holds, which limits a stack's seeds.
+        revision: part of a result's key. A built-in method raises it when its figures change.
     """
 
     lr: float | None = field(default=None, kw_only=True, repr=False)
@@ -46,6 +48,7 @@ class Method:
     lesson_defaults: ClassVar[Mapping[str, Any]] = {}
     looks_ahead: ClassVar[bool] = False
     gradients_held: ClassVar[int] = 1
+    revision: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)
@@ -56,6 +59,14 @@ class Method:
             cls.stacks_unevenly = Method.stacks_unevenly  # type: ignore[method-assign]
 
     # Training, in the order of their calls
+
+    def wrap(self, module: nn.Module) -> nn.Module:
+        """The module to train in place of one seed's own, from flat rows to logits.
+
+        With a backbone, `module` has the parts `backbone` and `head`. Whatever then requires a
+        gradient is trained. A method that has this hook is run one seed at a time.
+        """
+        return module
 
     def begin(self, network: Network, task: Task) -> None:
         """Prepare for a task."""
@@ -105,7 +116,7 @@ class Method:
     def stored_examples(self, network: Network) -> int:
         """How many examples it holds as they were given."""
         rows = network.state.get("x")
-        return rows.shape[1] if rows is not None and rows.dim() == 3 else 0
+        return rows.shape[1] if isinstance(rows, Tensor) and rows.dim() == 3 else 0
 
     # What it needs and allows
 
@@ -144,3 +155,64 @@ class Method:
     def _require_choice(self, setting: str, choices: Sequence[str]) -> None:
         if getattr(self, setting) not in choices:
             raise unknown(f"{self.name} {setting}", getattr(self, setting), choices)
+
+
+@dataclass(frozen=True)
+class Replay(Method):
+    """The settings of a buffer, for a method to build on.
+
+    Attributes:
+        memory: the rows kept in all, or from each task under the policy `per-task`.
+        replay: the rows replayed in each step.
+        policy: which rows are kept, as in `Buffer`.
+    """
+
+    memory: int = 500
+    replay: int = 10
+    policy: str = "reservoir"
+
+    # Lessons can be many, and a class of a few rows must not be crowded out by a large one.
+    lesson_defaults = {"memory": 2000, "policy": "class-balanced"}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        self._require_at_least(memory=1, replay=1)
+        self._require_choice("policy", POLICIES)
+
+    def buffer(self, network: Network) -> Buffer:
+        """This method's rows."""
+        return Buffer(network, self.memory, self.policy)
+
+    def fills_within(self, rows: int) -> bool:
+        """Whether a reservoir that takes each step's rows is full after so many."""
+        return self.policy == "reservoir" and self.memory <= rows
+
+    def check(self, network: Network) -> None:
+        self.buffer(network).check()
+
+
+@dataclass(frozen=True)
+class Regulariser(Method):
+    """Adds λ Σᵢ Ωᵢ (θᵢ − θ*ᵢ)² to the loss, for a method to build on.
+
+    Its `end` stores Ω as `importance/PARAMETER`. θ* is `anchor/PARAMETER` if it stores that too,
+    and otherwise the weights that the last task left.
+
+    Attributes:
+        strength: λ.
+    """
+
+    strength: float = 1.0
+
+    rehearses = False
+
+    def __post_init__(self) -> None:
+        self._require_at_least(strength=0)
+
+    def begin(self, network: Network, task: Task) -> None:
+        for name, weights in network.parameters.items() if network.task else ():
+            anchor = network.state.get(f"anchor/{name}", weights).clone()
+            network.penalise(name, self.strength * network.state[f"importance/{name}"], anchor)
+
+    def check(self, network: Network) -> None:
+        for name, weights in network.parameters.items():
+            network.require(f"importance/{name}", weights.shape)

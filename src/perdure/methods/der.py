@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from perdure.errors import PerdureError
-from perdure.methods.replay import Replay
+from perdure.methods.base import Replay
 from perdure.network import Batch, Gradient, Network
 from perdure.task import Task
 

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from perdure.methods.replay import Replay
+from perdure.methods.base import Replay
 from perdure.network import Batch, Network
 from perdure.task import Task
 
@@ -51,7 +51,7 @@ class ER(Replay):
         if buffer:
             old = buffer.draw(self.replay)
             if self.average == "pooled":
-                share = old.size / (batch.size + old.size)
+                share = old.size / (network.batch_size + old.size)
                 both, old = batch.scaled(1 - share), old.scaled(share)
             both = both.joined(old)
         if self.update == "step":

@@ -2,30 +2,48 @@
 
 from dataclasses import dataclass
 
-from perdure.methods.labels import classes_in
-from perdure.methods.replay import Replay
-from perdure.network import Batch, Network
+import torch
+from torch.nn import functional
+
+from perdure.methods.base import Replay
+from perdure.network import Batch, Network, classes_in
+from perdure.task import Task
 
 
 @dataclass(frozen=True)
 class ERACE(Replay):
-    """Online replay in which new rows compete only among the classes of their own batch.
+    """Online replay in which new rows do not compete with earlier classes that their batch lacks.
 
     New classes then do not push old ones down, and the replayed rows, which compete among all
-    classes, teach the difference. Until the buffer holds a row, the loss is the usual one.
+    classes, teach the difference. As in the authors' code, classes that no row has shown yet stay
+    in the new rows' softmax, as far as the run's class mask lets them.
     """
 
     name = "er-ace"
     title = "ER-ACE"
+    revision = 1
     looks_ahead = True
 
     def stacks_unevenly(self, rows: int) -> bool:
         return self.fills_within(rows)
 
+    def begin(self, network: Network, task: Task) -> None:
+        buffer = self.buffer(network)
+        kept = buffer.column("y") if buffer else task.y[:, :0].to(network.device)
+        met = network.state.get("met", classes_in(kept, network.n_classes))
+        network.state["met"] = functional.pad(met, (0, network.n_classes - met.shape[1]))
+
     def rehearse(self, network: Network, batch: Batch) -> Batch:
-        buffer, both = self.buffer(network), batch
+        buffer, present = self.buffer(network), classes_in(batch.y, network.n_classes)
+        rivals = (present | ~network.state["met"]).unsqueeze(1)
+        network.state["met"] |= present
+        both = batch.among(rivals if batch.offset is None else rivals & (batch.offset == 0))
         if buffer:
-            in_batch = classes_in(batch.y, network.n_classes).unsqueeze(1)
-            both = batch.among(in_batch).joined(buffer.draw(self.replay))
+            both = both.joined(buffer.draw(self.replay))
         buffer.add(batch)
         return both
+
+    def check(self, network: Network) -> None:
+        super().check(network)
+        if "met" in network.state:
+            network.require("met", (len(network.seeds), None), torch.bool)

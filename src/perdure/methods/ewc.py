@@ -5,17 +5,16 @@ from dataclasses import KW_ONLY, dataclass, replace
 import torch
 from torch import Tensor
 
-from perdure.methods.base import Method
+from perdure.methods.base import Regulariser
 from perdure.network import Batch, Network, dense
 from perdure.task import Task
 
 ESTIMATORS = ("batch", "per-example", "sampled", "predicted")
 BATCH_FORM_ROWS = 10
-ROWS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
-class EWC(Method):
+class EWC(Regulariser):
     """Adds λ Σₜ Σᵢ Fₜᵢ (θᵢ − θₜᵢ)² to the loss, for each past task t and its final weights θₜ.
 
     Up to a constant that is one quadratic, with importance Σ Fₜ and the importance-weighted mean
@@ -37,10 +36,8 @@ class EWC(Method):
     _: KW_ONLY
     decay: float | None = None
 
-    rehearses = False
-
     def __post_init__(self) -> None:
-        self._require_at_least(strength=0)
+        super().__post_init__()
         self._require_choice("fisher", ESTIMATORS)
         if self.decay is not None:
             self._require_at_least(decay=0)
@@ -52,12 +49,6 @@ class EWC(Method):
 
     def stacks_unevenly(self, rows: int) -> bool:
         return self.fisher == "batch" and rows >= BATCH_FORM_ROWS
-
-    def begin(self, network: Network, task: Task) -> None:
-        if network.task:
-            for name in network.parameters:
-                importance = self.strength * network.state[f"importance/{name}"]
-                network.penalise(name, importance, network.state[f"anchor/{name}"])
 
     def end(self, network: Network, task: Task) -> None:
         with network.evaluating():
@@ -73,8 +64,8 @@ class EWC(Method):
             network.state |= {f"importance/{name}": importance, f"anchor/{name}": anchor}
 
     def check(self, network: Network) -> None:
+        super().check(network)
         for name, weights in network.parameters.items():
-            network.require(f"importance/{name}", weights.shape)
             network.require(f"anchor/{name}", weights.shape)
 
     def _fisher(self, network: Network, task: Task) -> dict[str, Tensor]:
@@ -82,8 +73,7 @@ class EWC(Method):
             gradient = network.gradient(network.loss(network.sample(task, BATCH_FORM_ROWS)))
             return {name: dense(part).square() for name, part in gradient.items()}
         fisher = {name: torch.zeros_like(weights) for name, weights in network.parameters.items()}
-        for positions in task.positions().split(ROWS_AT_ONCE, 1):
-            batch = network.batch(task, positions)
+        for batch in network.pieces(task):
             if self.fisher != "per-example":
                 batch = replace(batch, y=self._own_labels(network, batch))
             for name, squares in network.row_gradients(batch, 2).items():

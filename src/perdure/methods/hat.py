@@ -43,8 +43,7 @@ class HAT(Method):
 
     def __post_init__(self) -> None:
         self._require_at_least(layers=1, sparsity=0, sharpness=1, freeze=0)
-        if self.freeze > 1:
-            raise PerdureError(f"hat: freeze is a share from 0 to 1, not {self.freeze}.")
+        self._require_at_most(freeze=1)
 
     def begin(self, network: Network, task: Task) -> None:
         embedding = self._initial_embedding(network, network.task)  # [seeds, layers, hidden]

@@ -7,11 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from perdure.methods.base import Method
-from perdure.methods.labels import classes_in
-from perdure.network import Batch, Buffer, Network
+from perdure.network import Batch, Buffer, Network, classes_in
 from perdure.task import Task
 
-ROWS_AT_ONCE = 500
 SHARPNESS = 20.0
 """Turns cosines into logits. It changes confidences, and never which class wins."""
 
@@ -31,6 +29,7 @@ class ICaRL(Method):
     memory: int = 500
 
     title = "iCaRL"
+    revision = 1
     looks_ahead = True
     lesson_defaults = {"memory": 2000}  # noqa: RUF012
 
@@ -67,8 +66,7 @@ class ICaRL(Method):
         known = classes_in(
             torch.cat([y, buffer.column("y")], 1) if buffer else y, network.n_classes
         )
-        pieces = task.positions().split(ROWS_AT_ONCE, 1)
-        features = torch.cat([_directions(network, network.batch(task, p).x) for p in pieces], 1)
+        features = torch.cat([_directions(network, rows.x) for rows in network.pieces(task)], 1)
         places = features.new_full(y.shape, self.memory)
         for seed, labels in enumerate(y):
             share = -(-self.memory // int(known[seed].sum()))
@@ -78,7 +76,7 @@ class ICaRL(Method):
                 places[seed, herd] = torch.arange(len(herd)).to(places)
         buffer.add_task(task, priority=places)
 
-        kept = buffer.column("x").split(ROWS_AT_ONCE, 1)
+        kept = buffer.column("x").split(network.rows_at_once, 1)
         features = torch.cat([_directions(network, x) for x in kept], 1)
         members = functional.one_hot(buffer.column("y"), network.n_classes).to(features.dtype)
         network.state["means"] = functional.normalize(members.mT @ features, dim=-1)

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from perdure.methods.base import Method
-from perdure.methods.labels import classes_in
-from perdure.network import Batch, Network
+from perdure.network import Batch, Network, classes_in
 from perdure.task import Task
 
 LEFT_OUT = -1e9
@@ -55,7 +54,8 @@ class LwF(Method):
             for one in (network.scratch["teacher"].logits(batch.x), logits)
         )
         divergence = functional.kl_div(given, wanted, reduction="none", log_target=True)
-        return loss + self.strength * self.temperature**2 * divergence.sum((2, 3)).mean(1)
+        mean = (divergence.sum((2, 3)) * batch.weight).sum(1)
+        return loss + self.strength * self.temperature**2 * mean
 
     def end(self, network: Network, task: Task) -> None:
         network.state["taught"] = classes_in(

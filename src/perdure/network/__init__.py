@@ -1,8 +1,22 @@
 """A network in training, for a stack of seeds: all that a method sees of the training loop."""
 
-from perdure.network.base import Network, Spring
-from perdure.network.batch import Batch
+# ruff: noqa: E402
+from perdure.errors import import_extra
+
+import_extra("torch", "research")
+
+from perdure.network.base import Network, UnstackableError
+from perdure.network.batch import Batch, classes_in
 from perdure.network.buffer import Buffer
 from perdure.network.gradient import Factored, Gradient, dense
 
-__all__ = ["Batch", "Buffer", "Factored", "Gradient", "Network", "Spring", "dense"]
+__all__ = [
+    "Batch",
+    "Buffer",
+    "Factored",
+    "Gradient",
+    "Network",
+    "UnstackableError",
+    "classes_in",
+    "dense",
+]

@@ -2,8 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +15,11 @@ from perdure.network.gradient import Gradient, dense, per_seed
 from perdure.streams import stream
 from perdure.task import Task, rows_at
 
+_MOST_ROWS, _MOST_VALUES = 500, 1 << 22
 
-@dataclass(frozen=True)
-class Spring:
-    """The penalty ½ Σ stiffness (θ − anchor)² on one parameter, as `Network.tether` takes it."""
 
-    stiffness: Tensor
-    anchor: Tensor
+class UnstackableError(PerdureError):
+    """What was asked for can be trained for one seed at a time only."""
 
 
 class Network(ABC):
@@ -34,7 +31,8 @@ class Network(ABC):
         parameters: the trained tensors by name, each [seeds, ...]. They take no gradient.
         state: the method's own tensors, saved with the model. One that requires a gradient is
             trained along with the weights. One named `ANYTHING/PARAMETER` is padded with zeros
-            when that parameter grows.
+            when that parameter grows. It may hold an `nn.Module` too, which is trained and saved
+            likewise. A run then trains one seed at a time.
         scratch: anything that the method derives for the current task. It is not saved.
         task: the number of tasks finished, which is also the current task's id.
         progress: how far the current step is through its epoch, from 0 to 1.
@@ -43,36 +41,52 @@ class Network(ABC):
             for all outputs that have competed so far.
         task_ids: whether the task's id will be known when predicting.
         n_features: the width of a row.
+        image_shape: (height, width[, channels]) if the features are pixels.
+        batch_size: the number by which the losses of the current step's new rows are divided.
+        activations: for the rows that `logits` last scored, each hidden layer's output if the
+            module is one of perdure's heads, and then the logits. They take no gradient.
     """
 
     module: nn.Module
     parameters: dict[str, Tensor]
     rate: Tensor
+    seeds: tuple[int, ...]
+    n_features: int
+    image_shape: tuple[int, ...] | None
+    task_ids: bool
+    device: torch.device
+    dtype: torch.dtype
+    outputs: Tensor
 
-    def __init__(
-        self,
-        seeds: Sequence[int],
-        n_features: int,
-        n_classes: int,
-        task_ids: bool,
-        device: torch.device,
-        dtype: torch.dtype,
-    ) -> None:
-        self.seeds, self.n_features, self.task_ids = tuple(seeds), n_features, task_ids
-        self.device, self.dtype = device, dtype
+    def __init__(self) -> None:
         self.state: dict[str, Tensor] = {}
         self.scratch: dict[str, Any] = {}
         self.task = 0
         self.progress = 0.0
-        self.outputs = torch.zeros(0, n_classes, dtype=torch.bool, device=device)
+        self.batch_size = 1
+        self.activations: list[Tensor] = []
+        self._logged: dict[str, Tensor] = {}  # [seeds, 2]: the weighted sum, and the weights'.
         self._streams: dict[str, list[np.random.Generator]] = {}
-        self._penalties: list[tuple[str, Spring]] = []
+        self._penalties: list[tuple[str, Tensor, Tensor]] = []  # Name, stiffness, anchor.
         self._freedom: dict[str, Tensor] = {}
 
     @property
     def n_classes(self) -> int:
         """The number of outputs."""
         return self.outputs.shape[1]
+
+    def log(self, name: str, value: Tensor | float, weight: float = 1.0) -> None:
+        """Note a quantity, [seeds] or one number. A run keeps each seed's mean for each task."""
+        value = torch.as_tensor(value).detach()
+        if value.shape not in ((), self.rate.shape):
+            raise PerdureError(
+                f"log({name!r}) takes one value per seed, of shape {list(self.rate.shape)}, but it "
+                f"got the shape {list(value.shape)}. Average over every axis but the first."
+            )
+        if name not in self._logged:
+            self._logged[name] = self.rate.new_zeros(len(self.seeds), 2, dtype=torch.float64)
+        self._logged[name][:, 0].add_(value.to(self.device), alpha=weight)
+        self._logged[name][:, 1].add_(weight)
 
     # Rows and random numbers
 
@@ -108,6 +122,16 @@ class Network(ABC):
         """The first `rows` rows that training showed, or all of them if the task has fewer."""
         return self.batch(task, self.order(task)[:, :rows])
 
+    def pieces(self, task: Task) -> Iterator[Batch]:
+        """All of a task's rows as they lie, a few hundred at a time."""
+        for positions in task.positions().split(self.rows_at_once, 1):
+            yield self.batch(task, positions)
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows it can score together in little memory."""
+        return max(min(_MOST_ROWS, _MOST_VALUES // self.n_features), 1)
+
     def replayed(self, x: Tensor, y: Tensor, tasks: Tensor) -> Batch:
         """Rows kept from earlier `tasks` [seeds, rows], weighted as a mean.
 
@@ -135,6 +159,13 @@ class Network(ABC):
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """What the last layer reads, [seeds, rows, hidden]. It is differentiable."""
 
+    @torch.no_grad()
+    def hidden(self, x: Tensor) -> list[Tensor]:
+        """Each hidden layer's output in evaluation mode. Of any other module, its `features`."""
+        with self.evaluating():
+            self.logits(x)
+            return self.activations[:-1] or [self.features(x)]
+
     def scores(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
         """The batch's `logits`, with −∞ for the outputs that do not compete."""
         return batch.masked(self.logits(batch.x, masks))
@@ -151,10 +182,10 @@ class Network(ABC):
     def gradient(self, loss: Tensor) -> Gradient:
         """The gradient of each seed's `loss` [seeds] for every tensor that is trained."""
 
-    def loss_and_gradient(self, batch: Batch) -> tuple[Tensor, Gradient]:
-        """`loss` and its `gradient`."""
+    def loss_and_gradient(self, batch: Batch, detached: bool = False) -> tuple[Tensor, Gradient]:
+        """`loss` and its `gradient`. It is faster if the loss may be `detached` from its graph."""
         loss = self.loss(batch)
-        return loss, self.gradient(loss)
+        return loss.detach() if detached else loss, self.gradient(loss)
 
     def gradients_by_group(self, batch: Batch, groups: int) -> Gradient:
         """A gradient for each of `groups` equal runs of rows, [seeds, groups, ...].
@@ -185,10 +216,6 @@ class Network(ABC):
     def _summed_loss(self, batch: Batch, loss: Callable[[Tensor], Tensor] | None) -> Tensor:
         return (loss(self.logits(batch.x)) if loss else batch.losses(self.scores(batch))).sum(1)
 
-    def squared_gradients(self, batch: Batch) -> dict[str, Tensor]:
-        """`row_gradients(batch, 2)`."""
-        return self.row_gradients(batch, 2)
-
     @abstractmethod
     def predict(
         self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
@@ -197,9 +224,15 @@ class Network(ABC):
 
     # Other states of the network
 
-    def evaluating(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
         """Score rows independently of each other, leaving batch statistics as they are."""
-        return _in_evaluation_mode(self.module)
+        was_training = self.module.training
+        self.module.eval()
+        try:
+            yield
+        finally:
+            self.module.train(was_training)
 
     @contextmanager
     def keeping_statistics(self) -> Iterator[None]:
@@ -232,16 +265,20 @@ class Network(ABC):
     def restart(self) -> None:
         """Go back to the initial weights, with a fresh optimiser. `state` stays."""
 
+    @abstractmethod
+    def initial(self) -> dict[str, Tensor]:
+        """The `parameters` as they were before any training."""
+
+    @abstractmethod
+    def fresh(self, name: str) -> Tensor:
+        """New random values for a parameter: uniform about zero, as spread as its initial ones."""
+
     # What holds for every step of the current task
 
     def penalise(self, name: str, importance: Tensor | float, anchor: Tensor) -> None:
         """Add Σ importance (θ − anchor)² on a parameter to the loss of every step in this task."""
         stiffness = 2 * torch.as_tensor(importance, dtype=self.dtype, device=self.device)
-        self.tether(name, Spring(stiffness, anchor))
-
-    def tether(self, name: str, spring: Spring) -> None:
-        """`penalise`, with an importance of half the spring's stiffness."""
-        self._penalties.append((name, spring))
+        self._penalties.append((name, stiffness, anchor))
 
     def limit(self, name: str, freedom: Tensor) -> None:
         """Multiply a parameter's every update in this task by `freedom`, under any optimiser."""
@@ -250,15 +287,28 @@ class Network(ABC):
     def pin(self, x: Tensor) -> None:  # noqa: B027
         """Announce rows that every step of this task will score, which may save work."""
 
+    # Hidden units, which only perdure's heads lay open
+
     def mask_shape(self) -> tuple[int, int]:
-        """The number of hidden layers whose units can be masked, and their width."""
-        raise PerdureError(
-            "This method masks hidden units, so it needs one of perdure's heads, with no backbone."
-        )
+        """The number of hidden layers, and their width."""
+        raise _no_units()
 
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
-        """See `Head.reliance`. Only a network with a `mask_shape` has any."""
-        return {}
+        """See `Head.reliance`."""
+        raise _no_units()
+
+    def outgoing(self) -> list[Tensor]:
+        """For each hidden layer, the weight [seeds, outputs, hidden] that reads it."""
+        raise _no_units()
+
+    def renew(self, units: Tensor) -> None:
+        """Give `units`, bool [seeds, layers, hidden], `fresh` incoming and zero outgoing weights.
+
+        The optimiser forgets those weights' moments. Gates stay as they are.
+        """
+        raise _no_units()
+
+    # Loading
 
     def require(
         self,
@@ -283,14 +333,10 @@ class Network(ABC):
         return found
 
 
-@contextmanager
-def _in_evaluation_mode(module: nn.Module) -> Iterator[None]:
-    was_training = module.training
-    module.eval()
-    try:
-        yield
-    finally:
-        module.train(was_training)
+def _no_units() -> PerdureError:
+    return PerdureError(
+        "This method works on hidden units, so it needs one of perdure's heads, with no backbone."
+    )
 
 
 @contextmanager

@@ -16,7 +16,7 @@ class Batch:
     Attributes:
         x: [seeds, rows, features].
         y: [seeds, rows].
-        weight: [rows]. 1 / rows throughout gives the mean loss.
+        weight: [rows], or [seeds, rows]. 1 / rows throughout gives the mean loss.
         offset: the class mask as it is added to the logits, [seeds, rows, classes]: 0 for the
             outputs that compete and −∞ for the rest. None lets all compete.
     """
@@ -49,10 +49,6 @@ class Batch:
         """Scores from `logits` [seeds, rows, classes]: −∞ for the outputs that do not compete."""
         return logits if self.offset is None else logits + self.offset
 
-    def competing(self, scores: Tensor) -> Tensor:
-        """The same as `masked`."""
-        return self.masked(scores)
-
     def losses(self, scores: Tensor) -> Tensor:
         """Each row's cross-entropy [seeds, rows], for `scores` [seeds, rows, classes]."""
         # With the rows last, PyTorch vectorises over them, and not over a few classes.
@@ -60,13 +56,13 @@ class Batch:
 
     def loss(self, scores: Tensor) -> Tensor:
         """Each seed's weighted sum of `losses`, [seeds]."""
-        return self.losses(scores) @ self.weight
+        return (self.losses(scores) * self.weight).sum(-1)
 
     def rows(self, start: int, stop: int) -> "Batch":
         """A run of rows, with their weights as they are."""
         part = slice(start, stop)
         offset = None if self.offset is None else self.offset[:, part]
-        return Batch(self.x[:, part], self.y[:, part], self.weight[part], offset)
+        return Batch(self.x[:, part], self.y[:, part], self.weight[..., part], offset)
 
     def at(self, positions: Tensor) -> "Batch":
         """Each seed's own choice of rows, `positions` [seeds, n], weighted as a mean."""
@@ -93,4 +89,11 @@ class Batch:
             offsets = [zero.expand(*b.y.shape, -1) if b.offset is None else b.offset for b in pair]
             offset = torch.cat(offsets, 1)
         x, y = torch.cat([self.x, other.x], 1), torch.cat([self.y, other.y], 1)
-        return Batch(x, y, torch.cat([self.weight, other.weight]), offset)
+        are_alike = self.weight.dim() == other.weight.dim()
+        weights = [b.weight if are_alike else b.weight.expand_as(b.y) for b in pair]
+        return Batch(x, y, torch.cat(weights, -1), offset)
+
+
+def classes_in(y: Tensor, n_classes: int) -> Tensor:
+    """Which classes occur among each seed's labels `y` [seeds, rows], bool [seeds, classes]."""
+    return y.new_zeros(len(y), n_classes, dtype=torch.bool).scatter_(1, y, True)

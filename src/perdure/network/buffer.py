@@ -50,19 +50,26 @@ class Buffer:
         """The rows at fresh `positions`."""
         return self.batch(self.positions(rows))
 
-    def positions(self, rows: int) -> Tensor:
+    def positions(self, rows: int, among: Tensor | None = None) -> Tensor:
         """A random choice [seeds, rows] without repeats, or all of the buffer if it has fewer.
 
         It is uniform, but under `class-balanced` every class is equally likely and rows can repeat.
+        With `among`, bool [seeds, rows held], no row repeats, and others only fill up the choice.
         """
-        rows, randoms = min(rows, len(self)), self._network.random("replay")
-        if self.policy != "class-balanced":
-            drawn = [random.choice(len(self), rows, replace=False) for random in randoms]
-        else:
+        network, rows = self._network, min(rows, len(self))
+        randoms, shares = network.random("replay"), []
+        if self.policy == "class-balanced":
             shares = [1 / np.bincount(y)[y] for y in self._state["y"].cpu().numpy()]
+        if (
+            among is not None
+        ):  # The first of exponential waits is a draw in proportion to the rates.
+            waits = network.stacked([random.standard_exponential(len(self)) for random in randoms])
+            rates = among * network.stacked(shares) if shares else among
+            return (waits / rates).topk(rows, largest=False).indices
+        if shares:
             pairs = zip(randoms, shares, strict=True)
-            drawn = [random.choice(len(self), rows, p=p / p.sum()) for random, p in pairs]
-        return self._network.stacked(drawn)
+            return network.stacked([one.choice(len(self), rows, p=p / p.sum()) for one, p in pairs])
+        return network.stacked([one.choice(len(self), rows, replace=False) for one in randoms])
 
     def batch(self, positions: Tensor | None = None) -> Batch:
         """The rows at `positions` [seeds, n], or all, masked as by `Network.replayed`."""

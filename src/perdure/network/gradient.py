@@ -13,21 +13,16 @@ class Factored:
     Multiplying by or adding a tensor works as it does on the full gradient, which `dense` gives.
 
     Attributes:
-        errors: δ, the `output_gradient`.
+        output_gradient: δ, the gradient at the layer's output, [seeds, rows, outputs].
         inputs: x, [seeds, rows, inputs]. None for a bias [seeds, outputs], whose input is 1.
         overlaps: x xᵀ, for rows that were given to `Network.pin`.
         rest: a further term that is added to it.
     """
 
-    errors: Tensor
+    output_gradient: Tensor
     inputs: Tensor | None
     overlaps: Tensor | None = None
     rest: "Factored | None" = None
-
-    @property
-    def output_gradient(self) -> Tensor:
-        """δ, the gradient at the layer's output, [seeds, rows, outputs]."""
-        return self.errors
 
     def times(self, factors: Tensor | float) -> "Factored":
         """With δ multiplied by `factors`."""
@@ -42,7 +37,7 @@ class Factored:
 
     def __getitem__(self, seeds: Tensor) -> "Factored":
         inputs = None if self.inputs is None else self.inputs.index_select(0, seeds)
-        return Factored(self.errors[seeds], inputs, None, self.rest and self.rest[seeds])
+        return Factored(self.output_gradient[seeds], inputs, None, self.rest and self.rest[seeds])
 
     def __add__(self, other: "Factored | Tensor") -> Tensor:
         return dense(self) + dense(other)
@@ -70,7 +65,15 @@ def dense(gradient: Tensor | Factored) -> Tensor:
         return gradient
     delta, x = gradient.output_gradient, gradient.inputs
     first = delta.sum(1) if x is None else torch.bmm(delta.mT, x)
-    return first.add_(dense(gradient.rest)) if gradient.rest else first
+    return added_to(first, gradient.rest) if gradient.rest else first
+
+
+def added_to(total: Tensor, gradient: Tensor | Factored) -> Tensor:
+    """Add a gradient to `total` in place, without building it."""
+    if isinstance(gradient, Tensor) or gradient.inputs is None:
+        return total.add_(dense(gradient))
+    total.baddbmm_(gradient.output_gradient.mT, gradient.inputs)
+    return added_to(total, gradient.rest) if gradient.rest else total
 
 
 def summed(one: Tensor | Factored, other: Tensor | Factored) -> Tensor | Factored:

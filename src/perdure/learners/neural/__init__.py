@@ -1,1 +1,5 @@
 """Networks, trained by gradient steps."""
+
+from perdure.errors import import_extra
+
+import_extra("torch", "research")

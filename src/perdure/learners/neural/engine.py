@@ -2,19 +2,23 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from perdure.backbones import augmented
 from perdure.learners.neural.optimizers import COUNT, Optimizer
-from perdure.network import Batch, Gradient, Network, dense
-from perdure.network.gradient import per_seed
+from perdure.network import Batch, Gradient, Network, UnstackableError, dense
+from perdure.network.gradient import added_to, per_seed
 from perdure.streams import stream
 from perdure.task import Task
+
+IN_MODULE = "::"
+"""Joins the name of a module in a method's state to that of one of its tensors."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Setup:
 
     Attributes:
         rates: each seed's learning rate, before any schedule.
-        augmented_shape: the shape of the pictures if they are to be augmented.
+        augment: whether the pictures, of `image_shape`, are shifted and mirrored.
     """
 
     seeds: tuple[int, ...]
@@ -33,7 +37,8 @@ class Setup:
     task_ids: bool
     device: torch.device
     dtype: torch.dtype
-    augmented_shape: tuple[int, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+    augment: bool = False
 
 
 class Engine(Network):
@@ -44,13 +49,13 @@ class Engine(Network):
         epoch: the current task's epochs that are done.
     """
 
-    # Rows per piece of a prediction.
-    _prediction_rows = 1024
-
     def __init__(self, setup: Setup, n_classes: int) -> None:
-        placement = (setup.task_ids, setup.device, setup.dtype)
-        super().__init__(setup.seeds, setup.n_features, n_classes, *placement)
-        self.setup = setup
+        super().__init__()
+        self.setup, self.seeds, self.task_ids = setup, setup.seeds, setup.task_ids
+        self.n_features, self.image_shape = setup.n_features, setup.image_shape
+        self.device, self.dtype = setup.device, setup.dtype
+        self.outputs = torch.zeros(0, n_classes, dtype=torch.bool, device=self.device)
+        self._prediction_rows = self.rows_at_once
         self.rate = torch.tensor(setup.rates, dtype=self.dtype, device=self.device)
         self.moments: dict[str, Tensor] = {}
         self.epoch = 0
@@ -86,9 +91,9 @@ class Engine(Network):
     # For methods
 
     def augmented(self, x: Tensor) -> Tensor:
-        if self.setup.augmented_shape is None:
+        if not (self.setup.augment and self.image_shape):
             return x
-        return augmented(x, self.setup.augmented_shape, self.random(f"augment {self.epoch}"))
+        return augmented(x, self.image_shape, self.random(f"augment {self.epoch}"))
 
     def variable(self, name: str) -> Tensor:
         return self._seeds_first(self._variables[name])
@@ -99,11 +104,34 @@ class Engine(Network):
         found = torch.autograd.grad(
             loss.sum(), list(wanted.values()), retain_graph=True, materialize_grads=True
         )
-        pairs = zip(wanted, found, strict=True)
-        return {n: self._seeds_first(g) if n in self._variables else g for n, g in pairs}
+        return {name: self._seeded(name, part) for name, part in zip(wanted, found, strict=True)}
+
+    def state_tensors(self) -> dict[str, Tensor]:
+        """`state`, with each module in it as its tensors."""
+        tensors: dict[str, Tensor] = {}
+        for name, one in self.state.items():
+            if not isinstance(one, nn.Module):
+                tensors[name] = one
+            elif len(self.seeds) == 1:
+                tensors |= one.state_dict(prefix=name + IN_MODULE, keep_vars=True)
+            else:
+                raise UnstackableError("A module in a method's state is trained for one seed only.")
+        return tensors
+
+    def place_state(self) -> None:
+        """Give the modules in `state` the network's device and type."""
+        for one in self.state.values():
+            if isinstance(one, nn.Module):
+                one.to(self.device, self.dtype)
 
     def _trained_state(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.state.items() if tensor.requires_grad}
+        return {name: t for name, t in self.state_tensors().items() if t.requires_grad}
+
+    def _seeded(self, name: str, tensor: Tensor) -> Tensor:
+        """Something of the shape of the trained tensor `name`, as [seeds, ...]."""
+        if name in self._variables:
+            return self._seeds_first(tensor)
+        return tensor[None] if IN_MODULE in name else tensor
 
     def predict(
         self, x: Tensor, masks: Sequence[Tensor] = (), columns: Tensor | None = None
@@ -133,6 +161,28 @@ class Engine(Network):
         self.module.load_state_dict(self._placed(self.n_classes).state_dict())
         self.moments.clear()
 
+    def initial(self) -> dict[str, Tensor]:
+        built = dict(self._placed(self.n_classes).named_parameters())
+        return {name: self._seeds_first(built[name].data) for name in self.parameters}
+
+    def fresh(self, name: str) -> Tensor:
+        values = torch.empty_like(self.parameters[name], memory_format=torch.contiguous_format)
+        for position, own in enumerate(values):
+            self._fill(own, name, position)
+        return values
+
+    def _fill(self, values: Tensor, name: str, position: int) -> Tensor:
+        """Write one seed's `fresh` values."""
+        if (bounds := self.scratch.get("(bounds)")) is None:
+            spreads = {n: w.flatten(1).std(1, correction=0) for n, w in self.initial().items()}
+            bounds = self.scratch["(bounds)"] = {
+                n: (3**0.5 * s).tolist() for n, s in spreads.items()
+            }
+        # Noise for every weight in every step would outweigh the step. 16 bits each are enough.
+        bits = self.random("fresh")[position].bit_generator.random_raw(-(-values.numel() // 4))
+        levels = torch.from_numpy(np.asarray(bits).view(np.int16)[: values.numel()])
+        return values.copy_(levels.view_as(values)).mul_(bounds[name][position] / 2**15)
+
     # For the loop
 
     def begin(self, task: Task) -> None:
@@ -151,7 +201,9 @@ class Engine(Network):
 
     def overshoots(self) -> bool:
         """Whether a penalty is so steep that each step of SGD lands farther from its anchor."""
-        steps = (s.stiffness * per_seed(self.rate, s.anchor) for _, s in self._penalties)
+        steps = (
+            stiffness * per_seed(self.rate, anchor) for _, stiffness, anchor in self._penalties
+        )
         return any(bool((step > self.setup.optimizer.steepest).any()) for step in steps)
 
     def rows_ahead(self) -> int:
@@ -170,7 +222,7 @@ class Engine(Network):
     def descend(self, gradient: Gradient) -> None:
         """Take one step: add the penalties' gradients, and follow the optimiser."""
         for name, part in self._penalised(gradient).items():
-            weight = self._weight(name)
+            weight = self.weight(name)
             moments = self._moments_of(name)
             direction = self.setup.optimizer.direction(dense(part), weight, *moments)
             if name in self._freedom:
@@ -179,18 +231,20 @@ class Engine(Network):
 
     def _penalised(self, gradient: Gradient) -> Gradient:
         total = dict(gradient)
-        for name, spring in self._penalties:
-            distance = self.parameters[name] - spring.anchor
-            total[name] = distance.mul_(spring.stiffness).add_(dense(total[name]))
+        for name, stiffness, anchor in self._penalties:
+            total[name] = added_to((self.parameters[name] - anchor).mul_(stiffness), total[name])
         return total
 
-    def _weight(self, name: str) -> Tensor:
-        return self.parameters[name] if name in self.parameters else self.state[name].data
+    def weight(self, name: str) -> Tensor:
+        """A parameter, or a tensor of the state, as [seeds, ...] that takes no gradient."""
+        if name in self.parameters:
+            return self.parameters[name]
+        return self._seeded(name, self.state_tensors()[name].data)
 
     def _moments_of(self, name: str) -> list[Tensor]:
         keys = [f"{moment}/{name}" for moment in self.setup.optimizer.moments]
         if keys and keys[0] not in self.moments:
-            weight = self._weight(name)
+            weight = self.weight(name)
             for key in keys:
                 is_count = key.startswith(COUNT)
                 self.moments[key] = torch.zeros_like(self.rate if is_count else weight)
@@ -199,7 +253,7 @@ class Engine(Network):
     def set_aside(self, position: int) -> Callable[[], None]:
         """Note all that steps change of one seed, and give the function that puts it back."""
         buffers = {name: self._seeds_first(b) for name, b in self.module.named_buffers()}
-        groups: list[Mapping[str, Tensor]] = [self.parameters, buffers, self.moments, self.state]
+        groups = [self.parameters, buffers, self.moments, self.state, self._logged]
         tensors = [
             (group, name, tensor.data[position].clone())
             for group in groups
@@ -222,11 +276,17 @@ class Engine(Network):
         self.task += 1
         for held in (self.scratch, self._streams, self._penalties, self._freedom):
             held.clear()
+        self.activations = []
         # A tensor that a method trains for one task alone must not pass on its moments.
         trained = self.parameters | self._trained_state()
         self.moments = {k: t for k, t in self.moments.items() if k.partition("/")[2] in trained}
 
     # For the learner
+
+    def take_logged(self) -> dict[str, np.ndarray]:
+        """The mean [seeds] of each quantity that was logged since the last call."""
+        logged, self._logged = self._logged, {}
+        return {name: (sums[:, 0] / sums[:, 1]).cpu().numpy() for name, sums in logged.items()}
 
     def grow(self, n_classes: int) -> None:
         """Append outputs. They start as they would have, had they been there from the first."""

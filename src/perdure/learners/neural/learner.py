@@ -1,5 +1,6 @@
 """The learner that trains a network, in experiments and in lessons alike."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,8 +19,9 @@ from perdure.learners.neural import lessons, stored
 from perdure.learners.neural.engine import Engine, Setup
 from perdure.learners.neural.fast import head_engine
 from perdure.learners.neural.loop import Observer, train
-from perdure.learners.neural.modules import ModuleEngine, build_module, on_backbone
+from perdure.learners.neural.modules import ModuleEngine, build_module
 from perdure.learners.scaling import Scaling
+from perdure.streams import stream
 from perdure.task import Task
 
 if TYPE_CHECKING:
@@ -60,7 +62,8 @@ class NetworkLearner(Learner):
             problem.task_ids,
             device or torch.device(resolve_device(problem.device)),
             dtype,
-            problem.image_shape if settings.augment else None,
+            problem.image_shape,
+            settings.augment,
         )
         self.scaling = Scaling.of(problem, settings.scaling)
         self._predictor: nn.Module | None = None
@@ -68,17 +71,11 @@ class NetworkLearner(Learner):
     @cached_property
     def network(self) -> Engine:
         """The network, which is built on first use."""
-        settings, problem, spec = self.settings, self.problem, self.settings.spec
-        own: dict[str, Any] = {"seed": problem.seeds[0], "image_shape": problem.image_shape}
+        settings, setup, n_classes = self.settings, self._setup, self.problem.n_classes
         with self._ordinary_mode():
-            if settings.backbone:
-                build = partial(on_backbone, settings.backbone, spec, **own)
-            elif not isinstance(spec, HeadSpec):
-                build = partial(build_module, spec, problem.n_features, **own)
-            else:
-                kind = head_engine(spec, self._setup, settings.fast)
-                return kind(spec, self._setup, problem.n_classes)
-            return ModuleEngine(build, self._setup, problem.n_classes)
+            if head := settings.bare_head:
+                return head_engine(head, setup, settings.fast)(head, setup, n_classes)
+            return ModuleEngine(partial(build_module, settings, self.problem), setup, n_classes)
 
     @contextmanager
     def _ordinary_mode(self) -> Iterator[None]:
@@ -92,13 +89,18 @@ class NetworkLearner(Learner):
     # For experiments
 
     def learn(self, task: Task, observer: Observer | None = None) -> None:
-        settings, network, self._predictor = self.settings, self.network, None
+        self._learn(self.settings, task, observer)
+
+    def _learn(self, settings: "NetworkSettings", task: Task, observer: Observer | None) -> None:
+        network, self._predictor = self.network, None
         with self._ordinary_mode():
-            train(
-                network, self.method, task, settings.batch_size, settings.built_schedule, observer
-            )
+            train(network, settings, task, observer)
         if settings.optimizer_state == "reset":
             network.moments.clear()
+
+    def take_logged(self) -> dict[str, np.ndarray]:
+        """The mean [seeds] of each quantity that was logged since the last call."""
+        return self.network.take_logged()
 
     def scores(self, x: Tensor, task: int | None = None) -> Tensor:
         return self._scores(x, None, task)
@@ -143,7 +145,9 @@ class NetworkLearner(Learner):
             self.grow(n_classes)
             epochs = settings.epochs or lessons.epochs_for(task.size, settings.batch_size)
             outputs = lessons.class_mask(self.method, task.y, self.problem.n_classes)
-            self.learn(replace(task, outputs=outputs, epochs=epochs))
+            if task.size < settings.batch_size:  # So that a few rows take steps of the usual size.
+                settings = replace(settings, batch_size=task.size)
+            self._learn(settings, replace(task, outputs=outputs, epochs=epochs), None)
         if not all(tensor.isfinite().all() for tensor in stored.tensors_of(self.network).values()):
             is_changed = str(self.method) != self.method.name
             other = f", or milder settings than {self.method}" if is_changed else ""
@@ -196,18 +200,24 @@ class NetworkLearner(Learner):
 
     def load_state(self, state: Tensors) -> None:
         self.scaling = self.scaling.loaded(state)
-        if self.problem.n_classes:
-            self._load_network(state)
-
-    def _load_network(self, state: Mapping[str, Any]) -> None:
-        spec, problem = self.settings.spec, self.problem
-        if isinstance(spec, HeadSpec) and not self.settings.backbone:
+        problem, self._predictor = self.problem, None
+        if not problem.n_classes:
+            return
+        if isinstance(spec := self.settings.spec, HeadSpec) and not self.settings.backbone:
             # So that a small file cannot have a huge network built.
             widths = problem.n_features + (spec.depth - 1) * spec.hidden + problem.n_classes
             stored.require(sum(np.prod(t.shape) for t in state.values()) >= spec.hidden * widths)
         with self._ordinary_mode():
-            tensors = {
-                n: torch.asarray(t, copy=True, requires_grad=False) for n, t in state.items()
-            }
-            stored.load_into(self.network, self.method, tensors)
-        self._predictor = None
+            tensors = {name: torch.tensor(array) for name, array in state.items()}
+            stored.load_into(self.network, self.method, tensors, self._state_after)
+
+    def _state_after(self, tasks: int) -> Mapping[str, Any]:
+        """The method's state after so many tasks of made-up rows."""
+        setup, problem = self._setup, self.problem
+        twin = NetworkLearner(self.settings, problem, setup.rates, setup.dtype, setup.device)
+        y = torch.arange(2 * problem.n_classes) % problem.n_classes
+        x = torch.from_numpy(stream(0, "made-up rows").random((len(y), problem.n_features)))
+        with warnings.catch_warnings(action="ignore"):
+            for _ in range(tasks):
+                twin.learn(Task.of(x, y))
+        return twin.network.state

@@ -60,8 +60,9 @@ def class_mask(method: Method, y: Tensor, n_classes: int) -> Tensor | None:
         return None
     is_taught = torch.bincount(y.flatten(), minlength=n_classes) > 0
     # One who picks a method to protect old classes should hear at once that here it cannot.
-    if method.overrides("begin", "loss", "end") or not is_taught.all():
-        name = method.title if method.overrides("begin", "loss", "end") else "naive training"
+    protects = method.overrides("begin", "loss", "end")
+    if protects or not is_taught.all():
+        name = method.title if protects else "naive training"
         warnings.warn(
             f"With no task id, {name} will forget classes that a later lesson lacks. The method er "
             "forgets less, and the head exact nothing.",

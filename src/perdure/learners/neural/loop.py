@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,10 +13,11 @@ from torch import Tensor
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.learners.neural.engine import Engine
 from perdure.learners.neural.modules import private_generators
-from perdure.learners.neural.optimizers import Constant
-from perdure.methods import Method
 from perdure.network import Batch, Gradient, Network
 from perdure.task import Task
+
+if TYPE_CHECKING:
+    from perdure.learners.neural.settings import NetworkSettings
 
 Observer = Callable[[Network, Tensor, Gradient], None]
 """Called after each step with the network, its loss [seeds] and the unpenalised gradient."""
@@ -29,17 +31,14 @@ def rows_at_once(batch_size: int) -> int:
 
 
 def train(
-    network: Engine,
-    method: Method,
-    task: Task,
-    batch_size: int,
-    schedule: Constant,
-    observer: Observer | None = None,
+    network: Engine, settings: "NetworkSettings", task: Task, observer: Observer | None = None
 ) -> None:
     """Take a network through one task."""
+    method = settings.built_method
     with private_generators(network.seeds[0], network.task + 1, network.device):
         network.begin(task)
         method.begin(network, task)
+        network.place_state()
         if network.overshoots():
             warnings.warn(
                 f"The penalty of {method} is so strong that SGD overshoots at this learning rate. "
@@ -47,8 +46,10 @@ def train(
                 PerdureWarning,
                 stacklevel=1,
             )
-        shown = replace(method.trains_on(network, task), after_step=task.after_step)
-        _Steps(network, method, shown, batch_size, schedule, observer).take()
+        shown = replace(
+            method.trains_on(network, task), after_step=task.after_step, online=task.online
+        )
+        _Steps(network, settings, shown, observer).take()
         method.end(network, task)
         network.finish()
 
@@ -57,14 +58,10 @@ class _Steps:
     """A task's steps, and how far each seed has come through them."""
 
     def __init__(
-        self,
-        network: Engine,
-        method: Method,
-        task: Task,
-        batch_size: int,
-        schedule: Constant,
-        observer: Observer | None,
+        self, network: Engine, settings: "NetworkSettings", task: Task, observer: Observer | None
     ) -> None:
+        method, schedule = settings.built_method, settings.built_schedule
+        batch_size, self.shares_short_batch = settings.batch_size, settings.short_batch == "share"
         self.network, self.method, self.task, self.observer = network, method, task, observer
         self.schedule = schedule if schedule.varies else None
         self.own_rows = np.array(task.sizes or [task.size] * len(network.seeds))
@@ -77,6 +74,7 @@ class _Steps:
         self.steps_per_epoch = -(-self.rows // self.size)
         self.rows_shown = task.start_epoch * task.size
         self.last_step = int(self.steps_per_epoch[0]) - 1
+        self.has_own_loss = method.overrides("loss")
         self.is_bare = not (observer or method.overrides("loss", "correct", "after_step"))
         # An observer may read the weights after any step, so no update can be held back.
         self.rows_ahead = network.rows_ahead() if method.looks_ahead and not observer else 0
@@ -123,6 +121,8 @@ class _Steps:
         network, task = self.network, self.task
         chunk = network.batch(task, positions)
         new = [self._with_noise(batch) for batch in chunk.split(self.size)]
+        if self.shares_short_batch and new[-1].size < self.size:
+            new[-1] = new[-1].scaled(new[-1].size / self.size)
         if task.weight is not None:
             weights = task.weight[positions[0].to(task.weight.device)].to(chunk.x).split(self.size)
             new = [batch.scaled(weight) for batch, weight in zip(new, weights, strict=True)]
@@ -141,6 +141,7 @@ class _Steps:
                 block = []
 
     def _rehearsed(self, batch: Batch) -> Batch:
+        self.network.batch_size = self.size if self.shares_short_batch else batch.size
         batch = self.method.rehearse(self.network, batch)
         x = self.network.augmented(batch.x)
         return batch if x is batch.x else replace(batch, x=x)
@@ -165,12 +166,21 @@ class _Steps:
             network.set_rates((factors * network.setup.rates).tolist())
 
     def _step(self, new: Batch, batch: Batch) -> None:
-        network, method = self.network, self.method
+        network, method, online = self.network, self.method, self.task.online
+        if online and (self.has_own_loss or batch is not new):
+            self._log_accuracy(new, network.predict(new.x, method.masks(network, network.task)))
+            online = False
+        gradient = None
         if self.is_bare:
             loss = network.step(batch)
-        else:
+        elif self.has_own_loss:
             loss = self._checked(method.loss(network, batch))
             gradient = network.gradient(loss)
+        else:
+            loss, gradient = network.loss_and_gradient(batch, detached=True)
+        if online:  # The step has scored just the new rows, before it moved anything.
+            self._log_accuracy(new, network.activations[-1])
+        if gradient is not None:
             method.correct(network, gradient)
             network.descend(gradient)
             method.after_step(network, new, gradient)
@@ -179,6 +189,10 @@ class _Steps:
         self.rows_shown += new.size
         if self.task.after_step:
             self.task.after_step(self.rows_shown, loss.detach().clone())
+
+    def _log_accuracy(self, batch: Batch, logits: Tensor) -> None:
+        right = (batch.masked(logits).argmax(-1) == batch.y).sum(1, dtype=torch.float64)
+        self.network.log("online_acc", right * (100 / batch.size), batch.size)
 
     def _checked(self, loss: object) -> Tensor:
         wanted = [len(self.network.seeds)]

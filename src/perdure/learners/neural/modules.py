@@ -4,6 +4,8 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +14,14 @@ from perdure.backbones import as_it_asks, make_backbone
 from perdure.errors import PerdureError
 from perdure.heads.head import Head, stack_heads
 from perdure.heads.spec import HeadSpec
+from perdure.learners.base import Problem
 from perdure.learners.neural.engine import Engine, Setup
+from perdure.network import UnstackableError
 from perdure.streams import stream
 from perdure.task import Task
+
+if TYPE_CHECKING:
+    from perdure.learners.neural.settings import NetworkSettings
 
 OwnModule = nn.Module | Callable[[int, int], nn.Module]
 """A module, which is copied, or a function that builds one from (in_features, n_classes)."""
@@ -27,9 +34,11 @@ class HeadEngine(Engine):
 
     def __init__(self, spec: HeadSpec, setup: Setup, n_classes: int) -> None:
         self._spec = spec
+        super().__init__(setup, n_classes)
         # Few enough, over all seeds, that the activations stay in the cache.
         self._prediction_rows = max(256, 2048 // len(setup.seeds))
-        super().__init__(setup, n_classes)
+        later = [f"layers.{n}.transform" for n in range(spec.depth - 1)]
+        self._layers = ["entry", *later, "readout"]
 
     def _built(self, n_classes: int) -> Head:
         return stack_heads([Head(self._spec, self.n_features, n_classes, s) for s in self.seeds])
@@ -47,11 +56,15 @@ class HeadEngine(Engine):
         self.module.seed_dropout(self.seeds, self.task)
 
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        head = self.module
-        return head.hidden_output(head.entry(head.input_norm(x)), masks)
+        head, self.activations = self.module, []
+        return head.hidden_output(head.entry(head.input_norm(x)), masks, self.activations)
 
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        logits: Tensor = self.module.readout(self.features(x, masks))
+        return self._read_out(self.features(x, masks))
+
+    def _read_out(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.module.readout(features)
+        self.activations.append(logits.detach())
         return logits
 
     def evaluating(self) -> AbstractContextManager[None]:
@@ -64,6 +77,22 @@ class HeadEngine(Engine):
     def reliance(self, used: Sequence[Tensor]) -> dict[str, Tensor]:
         return self.module.reliance(used)
 
+    def outgoing(self) -> list[Tensor]:
+        return [self.parameters[f"{layer}.weight"] for layer in self._layers[1:]]
+
+    def renew(self, units: Tensor) -> None:
+        for seed, layer in units.any(2).nonzero().tolist():
+            own, after = self._layers[layer : layer + 2]
+            chosen = units[seed, layer].nonzero()[:, 0]
+            places = dict.fromkeys([f"{own}.weight", f"{own}.bias"], (chosen,))
+            for name, where in (places | {f"{after}.weight": (slice(None), chosen)}).items():
+                for tensor in (self.parameters[name], *self._moments_of(name)):
+                    if tensor.dim() > 1:  # Adam's count of steps is the whole parameter's.
+                        tensor[seed][where] = 0
+            for name in places:
+                weights = self.parameters[name][seed]
+                weights[chosen] = self._fill(weights[chosen], name, seed)
+
 
 class ModuleEngine(Engine):
     """Any module from rows to logits, behind a leading axis of one seed."""
@@ -71,7 +100,9 @@ class ModuleEngine(Engine):
     def __init__(self, build: Callable[[int], nn.Module], setup: Setup, n_classes: int) -> None:
         """`build` takes the number of classes."""
         if len(setup.seeds) != 1:
-            raise PerdureError("A backbone or a module of your own is trained one seed at a time.")
+            raise UnstackableError(
+                "A backbone or a module of your own is trained for one seed only."
+            )
         self._build = build
         super().__init__(setup, n_classes)
 
@@ -91,6 +122,7 @@ class ModuleEngine(Engine):
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         torch.clear_autocast_cache()
         logits: Tensor = self.module(x[0])[None]
+        self.activations = [logits.detach()]
         return logits
 
 
@@ -121,38 +153,35 @@ def private_generators(seed: int, task: int, device: torch.device) -> Iterator[N
         yield
 
 
-def build_module(
-    source: OwnModule,
-    n_features: int,
-    n_classes: int,
-    seed: int,
-    image_shape: Sequence[int] | None = None,
-) -> nn.Module:
-    """A user's module for one seed, checked to map [rows, n_features] to [rows, n_classes]."""
-    with private_generators(seed, 0, torch.device("cpu")), torch.no_grad():
-        is_built = isinstance(source, nn.Module)
-        module: nn.Module = copy.deepcopy(source) if is_built else source(n_features, n_classes)  # type: ignore[assignment]
-        module = as_it_asks(module, image_shape)
-        wanted = f"The module must map [rows, {n_features}] features to [rows, {n_classes}] logits"
-        try:
-            shape = list(module.to("cpu", torch.float32).eval()(torch.zeros(2, n_features)).shape)
-        except RuntimeError as error:
-            raise PerdureError(f"{wanted}, but it failed: {error}") from error
-    if shape != [2, n_classes]:
-        raise PerdureError(f"{wanted}, but for two rows it gave {shape}.")
+def build_module(settings: "NetworkSettings", problem: Problem, n_classes: int) -> nn.Module:
+    """One seed's whole module: any backbone, the head, and whatever the method puts around them."""
+    seed, pictures, head = problem.seeds[0], problem.image_shape, settings.spec
+    private = partial(private_generators, seed, 0, torch.device("cpu"))
+    width, backbone = problem.n_features, None
+    if settings.backbone:
+        with private():
+            backbone = make_backbone(settings.backbone, pictures)
+        width, pictures = backbone.out_features, None
+    with private():
+        if isinstance(head, HeadSpec):
+            module: nn.Module = Head(head, width, n_classes, seed)
+        else:
+            own = copy.deepcopy(head) if isinstance(head, nn.Module) else head(width, n_classes)
+            module = _checked(as_it_asks(own, pictures), width, n_classes)
+        if backbone:
+            module = nn.Sequential(OrderedDict(backbone=backbone, head=module))
+        if settings.built_method.overrides("wrap"):
+            module = _checked(settings.built_method.wrap(module), problem.n_features, n_classes)
     return module
 
 
-def on_backbone(
-    name: str,
-    head: HeadSpec | OwnModule,
-    n_classes: int,
-    seed: int,
-    image_shape: Sequence[int] | None,
-) -> nn.Module:
-    """A backbone with a head on its features, for one seed."""
-    with private_generators(seed, 0, torch.device("cpu")):
-        backbone = make_backbone(name, image_shape)
-    shape = (backbone.out_features, n_classes, seed)
-    top = Head(head, *shape) if isinstance(head, HeadSpec) else build_module(head, *shape)
-    return nn.Sequential(OrderedDict(backbone=backbone, head=top))
+@torch.no_grad()
+def _checked(module: nn.Module, n_features: int, n_classes: int) -> nn.Module:
+    wanted = f"The module must map [rows, {n_features}] features to [rows, {n_classes}] logits"
+    try:
+        shape = list(module.to("cpu", torch.float32).eval()(torch.zeros(2, n_features)).shape)
+    except RuntimeError as error:
+        raise PerdureError(f"{wanted}, but it failed: {error}") from error
+    if shape != [2, n_classes]:
+        raise PerdureError(f"{wanted}, but for two rows it gave {shape}.")
+    return module

@@ -1,6 +1,7 @@
 """Optimisers and schedules for a stack of seeds. Each gives the weights of `torch.optim`'s."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -22,7 +23,7 @@ class _Named:
     shares: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self)):
+        for name in (field.name for field in fields(self) if field.type is not str):
             is_share, value = name in self.shares, getattr(self, name)
             if not 0 <= value < (1 if is_share else math.inf):
                 limits = "at least 0" + " and below 1" * is_share
@@ -160,13 +161,44 @@ class Cosine(Constant):
         return fallen
 
 
-OPTIMIZERS: dict[str, type[Optimizer]] = {
-    "sgd": SGD,
-    "adam": Adam,
-    "adamw": AdamW,
-    "adagrad": Adagrad,
-}
-SCHEDULES: dict[str, type[Constant]] = {"constant": Constant, "cosine": Cosine}
+@dataclass(frozen=True)
+class Step(Constant):
+    """The same, times `gamma` from each share of the task in `at` on, as in `at=0.7+0.9`."""
+
+    at: str = "0.5+0.75"
+    gamma: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"0?\.\d+(\+0?\.\d+)*", self.at):
+            raise PerdureError(f"step: at lists shares of a task, like 0.7+0.9, not {self.at!r}.")
+
+    def factor(self, done: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        drops = sum(done >= np.rint(float(share) * steps) for share in self.at.split("+"))
+        return np.asarray(super().factor(done, steps) * self.gamma**drops)
+
+
+@dataclass(frozen=True)
+class Restarts(Constant):
+    """Half cosines from 1 to `least` that double in length (Loshchilov and Hutter 2017)."""
+
+    cycles: int = 7
+    least: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.cycles <= 30:
+            raise PerdureError(f"restarts: cycles must be from 1 to 30, not {self.cycles}.")
+
+    def factor(self, done: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        # Time runs from 1 to 2^cycles, and each power of two starts a cycle.
+        through = 2 * np.frexp(1 + done * (2**self.cycles - 1) / steps)[0] - 1
+        fallen = self.least + (1 - self.least) * (1 + np.cos(np.pi * through)) / 2
+        return np.asarray(super().factor(done, steps) * fallen)
+
+
+OPTIMIZERS = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Adagrad)}
+SCHEDULES = {kind.__name__.lower(): kind for kind in (Constant, Cosine, Step, Restarts)}
 Kind = TypeVar("Kind", bound=_Named)
 
 

@@ -14,34 +14,35 @@ from perdure.learners.neural.learner import NetworkLearner
 from perdure.learners.neural.loop import rows_at_once
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.neural.optimizers import OPTIMIZERS, SCHEDULES, Constant, Optimizer, named
+from perdure.learners.neural.options import NetworkOptions
 from perdure.learners.scaling import SCALINGS
 from perdure.methods import Method, make_method, stored_name
 
-OPTIMIZER_STATES = ("keep", "reset")
+_CHOICES = {
+    "scaling": SCALINGS,
+    "optimizer_state": ("keep", "reset"),
+    "short_batch": ("share", "mean"),
+}
 # A lesson's limits, which bound what a stranger's file can ask for. An experiment has none.
 _MOST = {"hidden": 8_192, "depth": 1_000, "batch_size": 65_536, "epochs": 10_000}
 _OF_HEAD = ("hidden", "depth", "gate_source", "lwn", "init", "dropout")
-_OF_TRAINING = ("optimizer", "schedule", "optimizer_state", "backbone", "augment")
+_OF_TRAINING = ("optimizer", "schedule", "optimizer_state", "backbone", "adapt", "augment")
+_OF_PICTURES = ("backbone", "adapt", "image_size", "augment")
 _NOT_A_NAME = "head must be a name, such as 'exact' or 'mhc:0.1+lwn'."
 
 
 @dataclass(frozen=True)
-class NetworkSettings(LearnerSettings):
-    """A head, a method, and how they are trained.
+class NetworkSettings(LearnerSettings, NetworkOptions):
+    """A head, a method, and how they are trained. It takes all of `NetworkOptions`, and these.
 
     Attributes:
         head: a name such as `mhc:0.7+lwn`, or a module of your own, or a function of
             `(in_features, n_classes)` that builds one.
         method: a `Method` or its name.
         scaling: how a lesson's rows are scaled: `auto`, `rows`, `columns` or `none`.
-        hidden: this, `depth`, `gate_source`, `lwn`, `init` and `dropout` are `HeadSpec`'s.
+        lwn: as in `HeadSpec`.
         lr: the learning rate, unless the method has its own.
         epochs: passes over a lesson. By default five, or more for a lesson of few rows.
-        optimizer: `sgd`, `adam`, `adamw` or `adagrad`, with settings as in `sgd:momentum=0.9`.
-        schedule: `constant` or `cosine`, over each task. Either takes `:warmup=SHARE`.
-        optimizer_state: whether to `keep` or `reset` the optimiser's moments between tasks.
-        backbone: the name of a network that reads pictures and is trained along with the head.
-        augment: whether pictures are shifted and mirrored in training.
         fast: whether to take the fast path. Without it, the reference engine trains.
     """
 
@@ -51,20 +52,9 @@ class NetworkSettings(LearnerSettings):
     method: str | Method = "naive"
     _: KW_ONLY
     scaling: str = "auto"
-    hidden: int = 100
+    lwn: str = HeadSpec.lwn
     lr: float = 0.01
-    batch_size: int = 10
     epochs: int | None = None
-    depth: int = 2
-    gate_source: str = "input"
-    lwn: str = "hidden"
-    init: str = "glorot"
-    dropout: float = 0.0
-    optimizer: str = "sgd"
-    schedule: str = "constant"
-    optimizer_state: str = "keep"
-    backbone: str | None = None
-    augment: bool = False
     fast: bool = True
 
     def __post_init__(self) -> None:
@@ -85,10 +75,9 @@ class NetworkSettings(LearnerSettings):
             if not isinstance(rate, Real) or not 0 < rate < float("inf"):
                 raise PerdureError(f"lr must be a number above zero, not {rate!r}.")
         spell("lr", float(self.lr))
-        if self.scaling not in SCALINGS:
-            raise unknown("scaling", self.scaling, SCALINGS)
-        if self.optimizer_state not in OPTIMIZER_STATES:
-            raise unknown("optimizer state", self.optimizer_state, OPTIMIZER_STATES)
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise unknown(name.replace("_", " "), getattr(self, name), choices)
         if isinstance(self.spec, HeadSpec):
             spell("head", self.spec.name)
         elif not callable(self.spec):
@@ -103,6 +92,12 @@ class NetworkSettings(LearnerSettings):
         if not isinstance(self.head, str):
             return self.head
         return HeadSpec.parse(self.head, **{name: getattr(self, name) for name in _OF_HEAD})
+
+    @property
+    def bare_head(self) -> HeadSpec | None:
+        """The head, if it is one of perdure's and the whole network. Only then can seeds stack."""
+        is_bare = not (self.backbone or self.built_method.overrides("wrap"))
+        return self.spec if is_bare and isinstance(self.spec, HeadSpec) else None
 
     @cached_property
     def built_method(self) -> Method:
@@ -147,10 +142,10 @@ class NetworkSettings(LearnerSettings):
     def _check_for_lessons(self) -> None:
         for name, most in _MOST.items():
             whole_number(name, getattr(self, name) or 1, 1, most)
-        if self.backbone or self.augment:
+        if self.backbone or self.adapt or self.augment:
             raise PerdureError(
-                "backbone and augment are for experiments. A taught model reads pictures through "
-                "a frozen encoder."
+                "backbone, adapt and augment are for experiments. A taught model reads pictures "
+                "through a frozen encoder."
             )
 
     @classmethod
@@ -162,9 +157,7 @@ class NetworkSettings(LearnerSettings):
 
     def stored(self) -> dict[str, Any]:
         stored = super().stored() | {"head": self.head, "method": stored_name(self.built_method)}
-        return {
-            name: v for name, v in stored.items() if name not in ("fast", "backbone", "augment")
-        }
+        return {name: v for name, v in stored.items() if name not in ("fast", *_OF_PICTURES)}
 
     # For experiments
 
@@ -177,6 +170,12 @@ class NetworkSettings(LearnerSettings):
             if not field.kw_only or getattr(method, field.name) != field.default
         }
         training = {name: getattr(self, name) for name in _OF_TRAINING}
+        changed = {name: v for name, v in training.items() if v != getattr(NetworkSettings, name)}
+        # A result that lacks one of these has what is left out here.
+        if self.short_batch != "mean":
+            changed["short_batch"] = self.short_batch
+        if method.revision:
+            changed["revision"] = method.revision
         return {
             "head": str(self),
             "head_settings": self.spec.described() if isinstance(self.spec, HeadSpec) else None,
@@ -184,7 +183,7 @@ class NetworkSettings(LearnerSettings):
             "method_settings": settings,
             "lr": self.rate,
             "batch_size": self.batch_size,
-        } | {name: v for name, v in training.items() if v != getattr(NetworkSettings, name)}
+        } | changed
 
     def _method_but_rate(self) -> Method:
         method = self.built_method
@@ -196,11 +195,9 @@ class NetworkSettings(LearnerSettings):
         return own if kind.__module__.startswith("perdure.") else [*own, kind]
 
     def seeds_per_stack(self, problem: Problem) -> int:
-        if not isinstance(self.spec, HeadSpec) or self.backbone:
+        if not (head := self.bare_head):
             return 1
-        return seeds_per_stack(
-            problem.n_features, self.spec, self.built_method, self.built_optimizer
-        )
+        return seeds_per_stack(problem.n_features, head, self.built_method, self.built_optimizer)
 
     def stacks_unevenly(self, rows: int) -> bool:
         # Seeds part only between chunks. The generators of a head's dropout are not rewound.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -11,9 +12,8 @@ from torch import Tensor, nn
 from perdure.heads import HeadSpec
 from perdure.heads.layers import Highway, Linear, affine
 from perdure.learners.neural.engine import Setup
-from perdure.learners.neural.fast.adam import adam_step
 from perdure.learners.neural.fast.held_updates import HeldUpdates, Pinned
-from perdure.learners.neural.fast.products import add_product, product
+from perdure.learners.neural.fast.kernels import adam_step, add_product, product
 from perdure.learners.neural.fast.recording import Recording
 from perdure.learners.neural.fast.sizes import keep_freed_memory, rows_per_block
 from perdure.learners.neural.modules import HeadEngine
@@ -49,7 +49,7 @@ class FastEngine(HeadEngine):
         self._step = -self.rate.view(-1, 1, 1)
         self._shares: list[Tensor] = []
         self._steps: Counter[object] = Counter()  # By the kind of step.
-        self._recordings: dict[object, Recording[tuple[Tensor, Gradient]]] = {}
+        self._recordings: dict[object, Recording[tuple[Tensor, Gradient, list[Tensor]]]] = {}
         self._found: list[tuple[str, Factored]] = []
         # What autograd must follow itself: at first, all but the affine layers' weights.
         self._followed = dict(self._variables)
@@ -86,8 +86,8 @@ class FastEngine(HeadEngine):
         return x, product(x, self._entry_weight().mT)
 
     def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        entered = entered + self.module.entry.bias.unsqueeze(1)
-        return self.module.hidden_output(self._tapped(ENTRY, x, entered), masks)
+        entered, self.activations = entered + self.module.entry.bias.unsqueeze(1), []
+        return self.module.hidden_output(self._tapped(ENTRY, x, entered), masks, self.activations)
 
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         return self._after_entry(*self._enter(x), masks)
@@ -101,44 +101,62 @@ class FastEngine(HeadEngine):
         found = torch.autograd.grad(
             loss.sum(), list(wanted.values()), retain_graph=True, allow_unused=True
         )
-        gradient: Gradient = {n: g for n, g in zip(wanted, found, strict=True) if g is not None}
+        pairs = zip(wanted, found, strict=True)
+        gradient: Gradient = {n: self._seeded(n, g) for n, g in pairs if g is not None}
         for name, part in self._found:  # A name repeats after a penalty, or a second forward pass.
             if part.output_gradient.shape[1] == 1:  # The bias's gradient is then this very tensor.
                 part = part.times(1)
             gradient[name] = summed(gradient[name], part) if name in gradient else part
         names = self.parameters | wanted
-        return {n: gradient[n] if n in gradient else torch.zeros_like(names[n]) for n in names}
+        return {
+            n: gradient[n] if n in gradient else torch.zeros_like(self.weight(n)) for n in names
+        }
 
     def step(self, batch: Batch) -> Tensor:
-        is_bare = self.setup.optimizer.is_plain and not (self._penalties or self._freedom)
-        kind = batch.size, batch.offset is None, is_bare
-        self._steps[kind] += 1
-        if self._steps[kind] <= self._patience or self._spec.dropout or not self._is_factored:
+        moves = self.setup.optimizer.is_plain and not (self._penalties or self._freedom)
+        if not (recorded := self._recorded(batch, moves)):
             return super().step(batch)
+        loss, gradient = recorded
+        if moves:
+            self._move(ENTRY, gradient[ENTRY])
+        else:
+            self.descend(gradient)
+        return loss
+
+    def loss_and_gradient(self, batch: Batch, detached: bool = False) -> tuple[Tensor, Gradient]:
+        if not (recorded := detached and self._recorded(batch, False)):
+            return super().loss_and_gradient(batch, detached)
+        loss, gradient = recorded  # The next repeat writes over them.
+        return loss.clone(), {name: _copied(name, part) for name, part in gradient.items()}
+
+    def _recorded(self, batch: Batch, moves: bool) -> tuple[Tensor, Gradient] | None:
+        """The loss and the gradient by `_rest`'s recording, once such steps have become common."""
+        kind = batch.weight.shape, batch.offset is None, moves
+        self._steps[kind] += 1
+        is_fixed = self._is_factored and not (self._spec.dropout or self._trained_state())
+        if self._steps[kind] <= self._patience or not is_fixed:
+            return None
         x, entered = self._enter(batch.x)
         inputs = [entered, batch.y, batch.weight] + ([] if batch.offset is None else [batch.offset])
         if recording := self._recordings.get(kind):
             recording.repeat(inputs)
         else:
-            recording = self._recordings[kind] = Recording(partial(self._rest, x, is_bare), inputs)
-        loss, gradient = recording.outcome
-        entry = Factored(cast(Factored, gradient[ENTRY]).output_gradient, x)
-        if is_bare:
-            self._move(ENTRY, entry)
-        else:
-            self.descend(gradient | {ENTRY: entry})
-        return loss
+            recording = self._recordings[kind] = Recording(partial(self._rest, x, moves), inputs)
+        loss, gradient, self.activations = recording.outcome
+        return loss, gradient | {
+            ENTRY: Factored(cast(Factored, gradient[ENTRY]).output_gradient, x)
+        }
 
     def _rest(
         self, x: Tensor, moves: bool, entered: Tensor, *rest: Tensor
-    ) -> tuple[Tensor, Gradient]:
+    ) -> tuple[Tensor, Gradient, list[Tensor]]:
         """A step after the input layer's product. If it `moves`, it updates every other weight."""
         batch = Batch(x, *rest)
-        loss = batch.loss(batch.masked(self.module.readout(self._after_entry(x, entered))))
+        loss = batch.loss(batch.masked(self._read_out(self._after_entry(x, entered))))
         gradient = self.gradient(loss)
         for name in gradient.keys() - {ENTRY} if moves else ():
             self._move(name, gradient[name])
-        return loss.detach(), gradient
+        return loss.detach(), gradient, self.activations
 
     @torch.no_grad()
     def logits_around(self, gradient: Gradient, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -146,7 +164,7 @@ class FastEngine(HeadEngine):
         if not isinstance(entry, Factored) or entry.inputs is None or entry.rest:
             return super().logits_around(gradient, x)
         x, entered = self._enter(x)
-        moved = entered.baddbmm(product(x, entry.inputs.mT), entry.errors * self._step)
+        moved = entered.baddbmm(product(x, entry.inputs.mT), entry.output_gradient * self._step)
         with self.evaluating():
             before = self.module.readout(self._after_entry(x, entered))
         with self.stepped({name: part for name, part in gradient.items() if name != ENTRY}):
@@ -155,7 +173,10 @@ class FastEngine(HeadEngine):
     def _factors(self, loss: Callable[[], Tensor]) -> dict[str, Factored]:
         with self.evaluating():
             self.gradient(loss())
-        biases = {n.replace("weight", "bias"): Factored(f.errors, None) for n, f in self._found}
+        biases = {
+            n.replace("weight", "bias"): replace(f, inputs=None, overlaps=None)
+            for n, f in self._found
+        }
         return dict(self._found) | biases
 
     def gradients_by_group(self, batch: Batch, groups: int) -> Gradient:
@@ -229,7 +250,7 @@ class FastEngine(HeadEngine):
         if isinstance(optimizer, Adam) and not self._freedom and self.device.type == "cpu":
             rates = self.rate.tolist()
             for name, part in self._penalised(gradient).items():
-                weight, moments = self._weight(name), self._moments_of(name)
+                weight, moments = self.weight(name), self._moments_of(name)
                 adam_step(optimizer, rates, weight, dense(part), *moments)
         elif optimizer.is_plain and not (self._penalties and self._freedom):
             self._pull_to_anchors()
@@ -241,12 +262,12 @@ class FastEngine(HeadEngine):
     def _pull_to_anchors(self) -> None:
         """Under plain SGD, the step down a penalty's gradient takes one pass over the weight."""
         if len(self._shares) != len(self._penalties):
-            self._shares = [s.stiffness * per_seed(self.rate, s.anchor) for _, s in self._penalties]
-        for (name, spring), share in zip(self._penalties, self._shares, strict=True):
-            self.parameters[name].lerp_(spring.anchor, share)
+            self._shares = [k * per_seed(self.rate, anchor) for _, k, anchor in self._penalties]
+        for (name, _, anchor), share in zip(self._penalties, self._shares, strict=True):
+            self.parameters[name].lerp_(anchor, share)
 
     def _move(self, name: str, part: Tensor | Factored) -> None:
-        weight, held = self._weight(name), self._held if name == ENTRY else None
+        weight, held = self.weight(name), self._held if name == ENTRY else None
         if isinstance(part, Tensor) or part.inputs is None:
             weight.addcmul_(dense(part), per_seed(self._step, weight))
         else:
@@ -260,3 +281,10 @@ class FastEngine(HeadEngine):
         if held:  # The block is over at its end, and once the weight has moved in any other way.
             held.applied_to(weight)
             self._held = None
+
+
+def _copied(name: str, part: Tensor | Factored) -> Tensor | Factored:
+    if isinstance(part, Tensor):
+        return part.clone()
+    inputs = part.inputs if name == ENTRY or part.inputs is None else part.inputs.clone()
+    return Factored(part.output_gradient.clone(), inputs)

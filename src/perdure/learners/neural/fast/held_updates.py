@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from perdure.learners.neural.fast.products import add_product, product
+from perdure.learners.neural.fast.kernels import add_product, product
 from perdure.network import Batch
 
 

@@ -1,14 +1,17 @@
-"""Large products of stacked matrices, by the fastest library that PyTorch carries.
+"""Large products of stacked matrices, and Adam's step, by the fastest kernels that PyTorch has.
 
 PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses
 it, and there is twice as fast. On Intel's, MKL is as fast, and adds in place. Each seed has its own
 call to oneDNN, so it rounds the same way in any stack.
 """
 
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from perdure.learners.neural.optimizers import Adam, AdamW
 
 # Older versions of PyTorch do not name the processor.
 PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
@@ -58,3 +61,21 @@ def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
     weight = right.T if right.is_contiguous() else right.T.contiguous()
     result: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, weight, None, "none", [], "")
     return result
+
+
+def adam_step(
+    adam: Adam, rates: list[float], weight: Tensor, gradient: Tensor, *moments: Tensor
+) -> None:
+    """One pass over a weight. Seeds that differ in their rates or steps need a call each."""
+    kernel: Any = torch._fused_adamw_ if isinstance(adam, AdamW) else torch._fused_adam_
+    mean, square, count = moments
+    is_alike = len(set(zip(rates, count.add_(1).tolist(), strict=True))) == 1
+    # An idle weight's mean decays into subnormal numbers, on which Intel's processors are slow.
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        for n in range(1 if is_alike else len(rates)):
+            own = ([t if is_alike else t[n]] for t in (weight, gradient.contiguous(), mean, square))
+            kernel(*own, [], [count[n]], lr=rates[n], amsgrad=False, maximize=False, **vars(adam))
+    finally:
+        torch.set_flush_denormal(was_flushing)
