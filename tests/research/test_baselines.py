@@ -4,6 +4,7 @@ Where a method draws rows, it is told to draw all that it has, so the loops need
 """
 
 import copy
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 
 from perdure.heads import HeadSpec
 from perdure.learners.gradient import GradientLearner
-from perdure.network import Batch
+from perdure.network import Batch, dense
 from research.samples import assert_same_weights, blobs, only, shown, task_for
 
 RATE, OUTPUTS, ROWS = 0.02, 6, 12
@@ -24,7 +25,7 @@ OPTIMISERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 class Pair:
     """Perdure's learner and a plain module, which start alike and meet the same batches."""
 
-    def __init__(self, case, method, batch_size=4, task_ids=False, **more):
+    def __init__(self, case, method, batch_size=4, task_ids=False):
         head, seeds, self.optimiser_name = case
         spec, self.task_ids = HeadSpec.parse(head, hidden=8), task_ids
         settings = {"optimizer": self.optimiser_name, "short_batch": "mean"}
@@ -39,7 +40,7 @@ class Pair:
             task_ids,
             "cpu",
             torch.float64,
-            **settings | more,
+            **settings,
         )
         self.start = PlainHead(head, 9, OUTPUTS, 8).copy_of(self.learner.trained_module(-1))
         self.restart()
@@ -212,7 +213,7 @@ def test_l2_pulls_towards_the_weights_that_the_last_task_left(case):
 
 
 def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
-    pair, importance, least = Pair(case, "si:strength=3,damping=0.2", 1), 0, 0
+    pair, importance = Pair(case, "si:strength=3,damping=0.2"), 0
     for batches in pair.tasks():
         anchor, path = pair.weights().detach(), 0
         for x, y in batches:
@@ -220,8 +221,23 @@ def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
             pair.step(pair.entropy(x, y) + 3 * (importance * (pair.weights() - anchor) ** 2).sum())
             path = path - gradient * (pair.weights().detach() - before)
         importance = importance + path / ((pair.weights().detach() - anchor) ** 2 + 0.2)
-        importance, least = importance.clamp(min=0), min(least, importance.min())
-    assert least < 0 or case[2] == "sgd"
+        importance = importance.clamp(min=0)
+
+
+def test_a_path_that_raised_the_loss_leaves_si_no_negative_importance():
+    learner = GradientLearner("mlp", 9, 2, "si", batch_size=1, optimizer="adam:beta2=0.1", lr=0.003)
+    seen = [(0, learner.network.parameters["entry.weight"].clone())]
+
+    def note(network, loss, gradient):
+        seen.append((dense(gradient["entry.weight"]), network.parameters["entry.weight"].clone()))
+
+    # One large gradient, whose momentum then carries the weights against many small ones.
+    x, y = torch.full((ROWS, 9), 0.01), (torch.arange(ROWS) > 0).long()
+    x[0] = 1
+    learner.learn(replace(task_for(1, x, y), ordered=True), note)
+    path = sum(g * (before - after) for (_, before), (g, after) in itertools.pairwise(seen))
+    assert path.min() < -1e-6
+    assert not learner.network.state["importance/entry.weight"][path < -1e-6].any()
 
 
 @pytest.mark.parametrize("task_ids", [False, True])
