@@ -225,7 +225,7 @@ def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
 
 
 def test_a_path_that_raised_the_loss_leaves_si_no_negative_importance():
-    learner = GradientLearner("mlp", 9, 2, "si", batch_size=1, optimizer="adam:beta2=0.1", lr=0.003)
+    learner = GradientLearner("mlp", 9, 2, "si", batch_size=1, optimizer="adam:beta2=0", lr=0.003)
     seen = [(0, learner.network.parameters["entry.weight"].clone())]
 
     def note(network, loss, gradient):

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from perdure.errors import import_extra
 from perdure.heads.spec import HeadSpec
 
 if TYPE_CHECKING:
@@ -17,6 +16,5 @@ def __getattr__(name: str) -> Any:
     """The modules come on first use, so that a head's name can be checked without PyTorch."""
     if name not in __all__:
         raise AttributeError(f"module 'perdure.heads' has no attribute {name!r}")
-    import_extra("torch", "research")
     module = "layers" if name in ("LWN", "Highway") else "head"
     return getattr(import_module(f"perdure.heads.{module}"), name)

@@ -1,13 +1,9 @@
 """Continual-learning methods, and their names."""
 
-# ruff: noqa: E402
 import re
 from importlib.metadata import entry_points
 
-from perdure.errors import import_extra, unknown
-
-import_extra("torch", "research")
-
+from perdure.errors import unknown
 from perdure.methods.agem import AGEM
 from perdure.methods.base import Method, Regulariser, Replay
 from perdure.methods.cbp import CBP

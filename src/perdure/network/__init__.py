@@ -1,10 +1,5 @@
 """A network in training, for a stack of seeds: all that a method sees of the training loop."""
 
-# ruff: noqa: E402
-from perdure.errors import import_extra
-
-import_extra("torch", "research")
-
 from perdure.network.base import Network, UnstackableError
 from perdure.network.batch import Batch, classes_in
 from perdure.network.buffer import Buffer

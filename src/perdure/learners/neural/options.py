@@ -22,7 +22,11 @@ class NetworkOptions:
             the `first` task or on `all`. By default every weight is trained.
         image_size: the side of the square that pictures are resized to.
         augment: whether new and replayed pictures are shifted and mirrored at random.
-        hidden, depth, gate_source, init, dropout: as in `HeadSpec`.
+        hidden: the width of every hidden layer.
+        depth: the number of hidden layers.
+        gate_source: whether gates read the head's `input` or the `previous` layer.
+        init: how weights start: `glorot`, as in the papers, or as in `pytorch`.
+        dropout: the share of each hidden layer's output that is zeroed in training.
     """
 
     batch_size: int = 10
