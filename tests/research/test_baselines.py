@@ -231,8 +231,8 @@ def test_a_path_that_raised_the_loss_leaves_si_no_negative_importance():
     def note(network, loss, gradient):
         seen.append((dense(gradient["entry.weight"]), network.parameters["entry.weight"].clone()))
 
-    # One large gradient, whose momentum then carries the weights against many small ones.
-    x, y = torch.full((ROWS, 9), 0.01), (torch.arange(ROWS) > 0).long()
+    # One large gradient, whose momentum then carries the weights against small ones.
+    x, y = torch.full((3, 9), 0.01), torch.tensor([0, 1, 1])
     x[0] = 1
     learner.learn(replace(task_for(1, x, y), ordered=True), note)
     path = sum(g * (before - after) for (_, before), (g, after) in itertools.pairwise(seen))
