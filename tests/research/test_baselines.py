@@ -225,16 +225,16 @@ def test_si_integrates_the_unpenalised_gradient_along_the_real_path(case):
 
 
 def test_a_path_that_raised_the_loss_leaves_si_no_negative_importance():
-    learner = GradientLearner("mlp", 9, 2, "si", batch_size=1, optimizer="adam:beta2=0", lr=0.003)
+    learner = GradientLearner("mlp", 9, 2, "si", batch_size=1, optimizer="adam:beta2=0", lr=1e-4)
     seen = [(0, learner.network.parameters["entry.weight"].clone())]
 
     def note(network, loss, gradient):
         seen.append((dense(gradient["entry.weight"]), network.parameters["entry.weight"].clone()))
 
     # One large gradient, whose momentum then carries the weights against small ones.
-    x, y = torch.full((3, 9), 0.01), torch.tensor([0, 1, 1])
-    x[0] = 1
-    learner.learn(replace(task_for(1, x, y), ordered=True), note)
+    y = (torch.arange(ROWS) > 0).long()
+    task = replace(task_for(1, torch.ones(ROWS, 9), y), weight=0.01**y, ordered=True)
+    learner.learn(task, note)
     path = sum(g * (before - after) for (_, before), (g, after) in itertools.pairwise(seen))
     assert path.min() < -1e-6
     assert not learner.network.state["importance/entry.weight"][path < -1e-6].any()
