@@ -1,28 +1,78 @@
-"""What `Model` and the estimators share: one implementation of each operation on a model."""
+"""What `Model` and the estimators share: holding a state, and each operation that changes it."""
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
+import msgspec
 import numpy as np
 
-from perdure.analysis.summary import summary
-from perdure.core.rows import Rows
-from perdure.core.state import State
+from perdure.core.calibration import stale_notice, staleness
+from perdure.core.changes import Change, Drop, Merge, Rename, Teach, apply
+from perdure.core.lessons import undoing
+from perdure.core.state import MAX_SEED, Event, Label, State, as_count, quoted
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
+from perdure.data.rows import Source
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.learners.base import LearnerSettings, Problem, whole_number
 from perdure.learners.registry import check_keywords, learner_settings, settings_named
-from perdure.store import model_file
-from perdure.store.model_file import PathLike
-from perdure.store.schema import MAX_SEED, Label
+from perdure.storage import PathLike
+from perdure.store import stored
+from perdure.store.migrate import Shown
 
+FEW_EXAMPLES = 5
+OUTNUMBERED = 100
 # Kept outside the classifiers, since a lock can be neither pickled nor cloned.
 _WRITERS: "WeakKeyDictionary[Classifier, threading.RLock]" = WeakKeyDictionary()
+
+
+@dataclass
+class Draft:
+    """The changes of one call. The classifier gets all of them, or none.
+
+    Attributes:
+        changes: for a journal, if one wants them.
+    """
+
+    state: State
+    changes: list[Change] | None = None
+
+    def apply(self, change: Change) -> bool:
+        """Whether that changed anything."""
+        if self.changes is not None and isinstance(change, Teach):
+            change = msgspec.structs.replace(change, parts=list(change.parts))
+        before, self.state = self.state, apply(self.state, change)
+        if self.changes is not None and self.state is not before:
+            self.changes.append(change)
+        return self.state is not before
+
+    def recognise(self, source: Source) -> Shown | None:
+        """Put on record the rows of `source` that were a lesson before there was one."""
+        if not (self.state.old_lessons and self.state.unknown_examples):
+            return None
+        shown = Shown(self.state, source)
+        for change in shown.recognised():
+            self.apply(change)
+        return shown
+
+    def undo(
+        self, source: Source, event: Event, force: bool, anonymous: bool = False
+    ) -> dict[str, float]:
+        """Take out the rows of `source`, and give their examples per class."""
+        shown, before = self.recognise(source), self.state
+        plan = undoing(before, source, force, event.kind == "erase", anonymous)
+        noted = shown.subtraction() if shown and plan.is_vouched_for else None
+        self.apply(Teach(plan.parts, old_lesson=noted, event=event))
+        if plan.notice:
+            warn(plan.notice)
+        lost = {name: n - self.state.counts.get(name, 0) for name, n in before.counts.items()}
+        return {name: as_count(round(n, 9)) for name, n in lost.items() if n}
 
 
 class Classifier:
@@ -33,36 +83,53 @@ class Classifier:
     """
 
     _state: State | None = None
+    _changes: list[Change] | None = None
+    _seen: Mapping[Path, tuple[Event, ...]] = {}
+    """The last change of each file that it was loaded from or saved to, as of then."""
 
     def merge(self, *others: Self, force: bool = False) -> Self:
-        """Add what `others` have learnt to this one. `force` lets a shared lesson count double."""
-
-        def merged(state: State) -> State:
+        """Add what `others` have learnt to this one. `force` lets shared rows count twice."""
+        with self._changing() as draft:
             for other in others:
-                state = state.merged(other._taught, force)
-            return state
-
-        return self._change(merged)
+                event = Event.now("merge", next(iter(other._seen), Path("another model")).name)
+                draft.apply(Merge(other._taught, force, event=event))
+        return self
 
     def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
-        """Give a class another name. With `pool` that may be another class's, making them one."""
-        return self._change(lambda now: now.renamed(plain_label(old), plain_label(new), pool))
+        """Give a class another name. With `pool` that may be another class's, making them one.
+
+        In later data, the old name keeps meaning the class.
+        """
+        old, new = plain_label(old), plain_label(new)
+        with self._changing() as draft:
+            event = Event.now("rename", f"{old!r} {'into' if pool else 'to'} {new!r}")
+            draft.apply(Rename(old, new, pool, event=event))
+        return self
 
     def drop(self, label: Label) -> Self:
         """Stop a class from being predicted. What its examples taught stays in the model."""
-        return self._change(lambda now: now.without_class(label))
+        label = plain_label(label)
+        return self.apply(Drop(label, event=Event.now("drop", repr(label))))
 
     def blank(self) -> Self:
         """An untaught model with these settings, columns and scales, so the two can merge."""
         return self._twin()._hold(self._taught.blank())
 
     def info(self) -> dict[str, Any]:
-        """Classes, counts, lessons, size, and what the model retains, as plain values."""
-        return summary(self._taught)
+        """Classes, counts, lessons, size, calibration, and what it retains, as plain values."""
+        from perdure.analysis.summary import summary
+
+        return summary(self._settled)
 
     def save(self, path: PathLike) -> None:
-        """Write the model file in one step, and keep the version that it replaces."""
-        model_file.save(path, self._taught)
+        """Write the model file in one step, and keep the version that it replaces.
+
+        It refuses if another writer has changed the file since this model was loaded from it.
+        """
+        path = Path(path).expanduser()
+        with self._writing:
+            state = stored.save(path, self._settled, self._seen.get(path.resolve())).state
+            self._hold(state)._came_from(path)
 
     def export(self, path: PathLike) -> None:
         """Write one ONNX file from features to probabilities, with the class names inside."""
@@ -73,7 +140,12 @@ class Classifier:
             raise PerdureError(f"The file to replace must end in .onnx, unlike {path}.")
         export_onnx(path, state)
 
-    # For subclasses
+    # For subclasses and the service
+
+    def apply(self, change: Change) -> Self:
+        with self._changing() as draft:
+            draft.apply(change)
+        return self
 
     def _twin(self) -> Self:
         """An untaught classifier with the same arguments."""
@@ -83,11 +155,21 @@ class Classifier:
         self._state = state
         return self
 
+    def _came_from(self, path: Path) -> Self:
+        self._seen = {**self._seen, path.resolve(): self._settled.history[-1:]}
+        return self
+
+    @property
+    def _settled(self) -> State:
+        """The state, which has no class if all was undone."""
+        if not (self._state and (self._state.labels or self._state.history)):
+            raise PerdureError("The model has not been taught anything yet. Call learn first.")
+        return self._state
+
     @property
     def _taught(self) -> State:
-        state = self._state
-        if not (state and state.labels):
-            raise PerdureError("The model has not been taught anything yet. Call learn first.")
+        if not (state := self._settled).labels:
+            raise PerdureError("The model has no class, since all was undone. Teach it first.")
         return state
 
     @property
@@ -95,19 +177,46 @@ class Classifier:
         """Held from reading the state to replacing it."""
         return _WRITERS.setdefault(self, threading.RLock())
 
-    def _change(self, change: Callable[[State], State]) -> Self:
+    @contextmanager
+    def _changing(self, start: State | None = None) -> Iterator[Draft]:
+        """The one way to change the state. Whoever gives `start` must be `_writing` already."""
         with self._writing:
-            return self._hold(change(self._taught))
+            before = start or self._taught
+            draft = Draft(before, None if self._changes is None else [])
+            yield draft
+            if draft.state is not before:
+                self._finish(draft)
+                _warn_of_changes(before, draft.state)
+                self._hold(draft.state)
+                if self._changes is not None:
+                    self._changes += draft.changes or ()
 
-    def _subtract(self, lesson: Iterable[Rows], name: str, force: bool) -> dict[str, float]:
-        with self._writing:
-            after, counts = self._taught.untaught(lesson, name, force)
-            if not after.predicted:
-                raise PerdureError(
-                    "That would leave no class to predict. Start a new model instead."
-                )
-            self._hold(after)
-        return counts
+    def _finish(self, draft: Draft) -> None:
+        """Add what follows from any change."""
+
+
+def _warn_of_changes(before: State, after: State) -> None:
+    """Point out what a change did that its author may not expect."""
+    back = (before.dropped - after.dropped).intersection(after.names)
+    if back := sorted(name for name in back if after.counts[name] != before.counts[name]):
+        warn(f"Dropped classes are predicted again, with their old examples: {quoted(back)}.")
+    rare = sorted(_outnumbered(after) - _outnumbered(before))
+    if rare and after.examples > before.examples:
+        warn(
+            f"Classes with under {FEW_EXAMPLES} examples, beside one {OUTNUMBERED} times as "
+            f"large, may seldom be predicted: {quoted(rare)}. Teach more examples of them."
+        )
+    if not staleness(before) and (notice := stale_notice(after)):
+        warn(notice)
+
+
+def _outnumbered(state: State) -> set[str]:
+    least = min(FEW_EXAMPLES, max(state.counts.values(), default=0) / OUTNUMBERED)
+    return {name for name, count in state.counts.items() if 0 < count < least} - state.dropped
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PerdureWarning, stacklevel=4)
 
 
 def chosen_settings(keywords: dict[str, Any]) -> tuple[LearnerSettings, int]:
@@ -141,26 +250,6 @@ def conflict(
         if name in named and mine not in (value, given.get(name, value)) and not is_its_name:
             return f"{name} {own[name]}, not {value}"
     return None
-
-
-def lesson_taught(
-    before: State, lesson: Iterable[Rows], name: str, repeats: str, given: Iterable[Label] = ()
-) -> tuple[State, dict[str, float]]:
-    """`State.taught`, with its warnings. A repeat is `skipped`, `noted` or `forced`.
-
-    A learner without sums gains from a second pass, so there a repeat is not worth noting.
-    """
-    after, counts = before.taught(lesson, name, given)
-    is_wanted = repeats == "forced" or (repeats == "noted" and not before.learner.keeps_sums)
-    if not is_wanted and (earlier := after.repeats(before)):
-        outcome = "now count double."
-        if repeats == "skipped":
-            outcome = "would count double, so they were left out. To teach them again, force it."
-            after, counts = before, {}
-        message = f"The rows of {name} were already taught ({earlier}) and {outcome}"
-        warnings.warn(message, PerdureWarning, stacklevel=3)
-    after.warn_of_changes(before)
-    return after, counts
 
 
 def plain_label(label: Any) -> Any:

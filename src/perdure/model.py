@@ -1,48 +1,46 @@
 """`Model`: a classifier with its encoder and input columns, as a model file holds it."""
 
-from collections.abc import Iterator
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from perdure.analysis.answers import Answers, Prediction, answers_for
-from perdure.analysis.batches import replayable, spans
+from perdure.analysis.batches import replayable
 from perdure.analysis.comparison import compare, require_harmless
-from perdure.analysis.embedding import save_features
-from perdure.analysis.evaluation import Evaluation, evaluate
 from perdure.analysis.report import LessonReport, Sample
-from perdure.analysis.sorting import sorted_into
-from perdure.classifier import (
-    chosen_settings,
-    conflict,
-    lesson_taught,
-    starting_point,
-)
-from perdure.core.reading import lesson_rows
-from perdure.core.state import State
+from perdure.analysis.summary import Erasure, TaughtRows, remains
+from perdure.classifier import Draft, chosen_settings, conflict, warn
+from perdure.core.changes import Change, Describe, Part, Pool, Replace, Teach
+from perdure.core.lessons import Lesson, pool_features
+from perdure.core.state import Event, Label, State
 from perdure.data.description import InputDescription
-from perdure.data.rows import LabelUse, ReadOptions, Source
-from perdure.data.sources import Data
+from perdure.data.labels import label_text
+from perdure.data.rows import ReadOptions, Request, Source, input_key
+from perdure.data.sources import Data, read_source
 from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device
-from perdure.encoders.featuriser import open_source
+from perdure.encoders import feature_cache
 from perdure.encoders.kept import Encoders
-from perdure.errors import PerdureError, unknown
+from perdure.errors import PerdureError
 from perdure.export.bundle import export_bundle
 from perdure.learners.base import LearnerSettings
 from perdure.progress import Progress, silent
-from perdure.reviewer import Reviewer, warn_if_stale
-from perdure.store import model_file
-from perdure.store.model_file import PathLike
+from perdure.reviewer import Labels, Reviewer, named_as
+from perdure.storage import PathLike, locked
+from perdure.store import model_file, stored
+from perdure.store.versions import Version, moment
+from perdure_runtime.cells import column_key
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
 
-Labels = Any
+Classes = PathLike | Mapping[str, str] | Iterable[str]
 MAX_DROP = 1.0
+_ENCODER_OPTIONS = ("encoder", "prompt")
 
 
 class Model(Reviewer):
@@ -91,7 +89,7 @@ class Model(Reviewer):
     @property
     def description(self) -> InputDescription:
         """The columns and the encoder that the model remembers."""
-        return self._taught.description
+        return self._settled.description
 
     @property
     def classifier(self) -> "ContinualClassifier":
@@ -102,129 +100,146 @@ class Model(Reviewer):
 
     def learn(
         self,
-        data: Data,
+        data: Data | None = None,
         labels: Labels = None,
         *,
+        classes: Classes | None = None,
+        pool: Data | None = None,
+        names: bool | None = None,
+        source: str | None = None,
         force: bool = False,
+        closed: bool = False,
+        by_model: bool = False,
         check: Data | None = None,
         check_labels: Labels = None,
         max_drop: float | None = None,
         **reading: Any,
     ) -> LessonReport:
-        """Learn one lesson. One that was taught before is left out, unless it is forced.
+        """Learn one lesson. A row that the model knows counts once, and its last label wins.
 
-        With labelled rows to `check` on, it raises `HarmfulLessonError` and learns nothing if the
-        accuracy of the model's classes on them would fall by more than `max_drop` points (1).
+        Args:
+            classes: classes that need no example, for a model of texts. That is a table with the
+                columns `label` and, if you like, `description`; a dict of those; or a list.
+            pool: texts or pictures without labels to learn from, in place of any earlier pool.
+            names: whether the classes' names are prior knowledge. The model remembers it, and a
+                new model of texts starts with True.
+            source: who or what gave the labels, by which `labels` finds them again.
+            force: count known rows once more, and allow a class called `unknown`.
+            closed: refuse a label that is no class yet.
+            by_model: a language model gave the labels, so they never replace a person's.
+            check: labelled rows. If the accuracy of the model's classes on them would fall by
+                over `max_drop` points (1), it raises `HarmfulLessonError` and learns nothing.
         """
         if max_drop is not None and (check is None or not 0 <= max_drop <= 100):
             raise PerdureError("The largest drop is from 0 to 100 points, and needs rows to check.")
+        declared = {} if classes is None else _declared(classes)
         with self._writing:
-            source = self.read(data, labels, "required", **reading)
-            before, sample = self.state_for(source.description), Sample()
-            checked = comparison = None
-            if check is not None and before.labels:  # A first lesson has nothing to harm.
-                checked = replayable(self.read(check, check_labels))
-            lesson, repeats = sample.watching(lesson_rows(source)), "forced" if force else "skipped"
-            after, counts = lesson_taught(before, lesson, source.name, repeats)
-            if after is before:
-                return LessonReport()
-            if checked:
-                comparison = compare(before, after, checked)
-                require_harmless(
-                    comparison, MAX_DROP if max_drop is None else max_drop, checked.name
-                )
-            report = sample.report(before, after, counts, comparison)
-            self._hold(after)
-        return report
+            # The first of these that is given settles a new model's columns and encoder.
+            if data is not None:
+                first = self.read(data, labels, "required", teaching=True, **reading)
+            elif pool is not None:
+                first = self.read(pool, None, "ignored", teaching=True, **reading)
+            elif declared:
+                texts = [_class_text(name, text) for name, text in declared.items()]
+                options = {name: reading[name] for name in _ENCODER_OPTIONS if name in reading}
+                first = self.read(texts, None, "ignored", teaching=not self._state, **options)
+            else:
+                raise PerdureError("Give labelled data, a list of classes or a pool to learn from.")
+            with self._changing(before := self.state_for(first.description)) as draft:
+                lesson, sample, reader = None, Sample(), self.holding(before)
+                if data is not None:
+                    draft.recognise(first)
+                    lesson = Lesson(draft.state, first, force, by_model)
+                    parts = sample.watching(_admitted(lesson, before, declared, closed, force))
+                    draft.apply(
+                        Teach(parts, event=Event.now("learn", first.name, source, by_model))
+                    )
+                    _warn_of_known_rows(lesson, before, first.name)
+                if draft.state is not before or declared or pool is not None or names is not None:
+                    name = (
+                        Path(classes).name if isinstance(classes, str | os.PathLike) else "a list"
+                    )
+                    event = Event.now("describe", name if declared else "names", source)
+                    self._describe(draft, first.is_features, declared, names, event)
+                if pool is not None:
+                    unlabelled = first
+                    if data is not None:
+                        unlabelled = reader.read(pool, None, "ignored", teaching=True)
+                    _learn_pool(draft, unlabelled, source)
+                comparison = None
+                if check is not None and before.labels and draft.state is not before:
+                    checked = replayable(reader.read(check, check_labels))
+                    comparison = compare(before, draft.state, checked)
+                    drop = MAX_DROP if max_drop is None else max_drop
+                    require_harmless(comparison, drop, checked.name)
+                return sample.report(before, draft.state, lesson, comparison)
 
     def undo(
-        self, data: Data, labels: Labels = None, *, force: bool = False, **reading: Any
+        self,
+        data: Data,
+        labels: Labels = None,
+        *,
+        force: bool = False,
+        source: str | None = None,
+        **reading: Any,
     ) -> dict[str, float]:
-        """Subtract a lesson exactly, and give its examples per label.
+        """Take taught rows out exactly, from any lessons, and give their examples per class.
 
-        With `force` the rows need not be a whole lesson, but each must have been taught.
+        A row without a label goes whatever it was taught as. One that has been given another label
+        since stays, unless the undo is forced. One that was never taught is refused.
         """
-        _ = self._taught
-        source = self.read(data, labels, "required", **reading)
-        return self._subtract(lesson_rows(source), source.name, force)
+        with self._changing() as draft:
+            rows = self.read(data, labels, "optional", **reading)
+            return draft.undo(rows, Event.now("undo", rows.name, source), force)
 
-    def answers(
+    def erase(
+        self,
+        data: Data,
+        labels: Labels = None,
+        *,
+        force: bool = False,
+        source: str | None = None,
+        **reading: Any,
+    ) -> Erasure:
+        """Undo rows, wipe them from the feature cache, and say what remains of them.
+
+        The next save to the model's file deletes its earlier versions, which still hold the rows.
+        Rows that an earlier undo took out are not subtracted again.
+        """
+        with self._changing(self._settled) as draft:
+            rows = self.read(data, labels, "optional", **reading)
+            version, event = draft.state.version, Event.now("erase", rows.name, source)
+            counts = draft.undo(rows, event, force)
+            if draft.state.version == version:
+                draft.apply(Replace(draft.state, event=event))
+            return Erasure(counts, feature_cache.erase(_cache_keys(rows)), remains(draft.state))
+
+    def labels(
         self,
         data: Data,
         *,
-        top: int = 1,
-        min_confidence: float | None = None,
-        novelty: bool = False,
-        sort_into: PathLike | None = None,
-        unknown: str = UNSURE,
+        source: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
         **reading: Any,
-    ) -> Answers:
-        """Each row's label and its `top` classes with their probabilities, as a stream.
+    ) -> TaughtRows:
+        """What each row was taught as, when and by whom, as a stream. No encoder runs.
 
-        Args:
-            min_confidence: the least probability for an answer, in place of stored thresholds.
-            novelty: whether to say how unlike everything taught each row is.
-            sort_into: a folder, in which each picture is copied to a folder named after its class,
-                or after `unknown`. Nothing is overwritten.
+        With a `source`, or times in ISO 8601, it gives only the rows that were taught by that
+        source and within those times.
         """
-        state = self._taught
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
-        if top < 1:
-            raise PerdureError(f"top must be at least 1, not {top}.")
-        warn_if_stale(state)
-        source = self.read(data, None, "ignored", **reading)
-        answers = answers_for(state, source, top, min_confidence, novelty)
-        return answers if sort_into is None else sorted_into(answers, data, sort_into, unknown)
+        span = since and moment(since), until and moment(until, is_end=True)
+        rows = self.read(data, None, "ignored", **reading)
+        return TaughtRows(self._settled, rows, source, span[0] or None, span[1] or None)
 
-    def predict(
-        self, data: Data, *, min_confidence: float | None = None, **options: Any
-    ) -> list[Prediction | None]:
-        """Each row's label, or None if it fails a threshold or cannot be used.
+    def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
+        """Give a class another name. With `pool` that may be another class's, making them one.
 
-        A multi-label model gives a list for each row. The keywords are those of `answers`.
+        In later data, the old name keeps meaning the class.
         """
-        return [one.label for one in self.answers(data, min_confidence=min_confidence, **options)]
-
-    def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
-        """Probabilities [rows, classes]. A row that cannot be used has NaN."""
-        state, parts = self._taught, []
-        for chunk in self.read(data, None, "ignored", **reading).chunks():
-            rows = np.flatnonzero(chunk.usable)
-            parts.append(np.full((len(chunk.usable), len(state.predicted)), np.nan))
-            for span in spans(len(rows), len(state.labels)):
-                parts[-1][rows[span]] = state.probabilities(chunk.features[span])
-        return np.concatenate(parts)
-
-    def evaluate(
-        self, data: Data, labels: Labels = None, *, against: "Model | None" = None, **reading: Any
-    ) -> Evaluation:
-        """Accuracy, calibration, each class's figures, and precision against coverage.
-
-        `against` is another model, such as an earlier version, to list what was fixed and broken.
-        """
-        state = self._taught
-        warn_if_stale(state)
-        source = self.read(data, labels, "required", **reading)
-        if against is None:
-            return evaluate(state, source)
-        other, source, for_other = against._taught, replayable(source), None
-        if other.multi_label != state.multi_label:
-            raise PerdureError("The models cannot be compared: only one is a multi-label model.")
-        if state.description.difference(other.description):
-            for_other = against.read(data, labels, "required", **reading)
-        evaluation = evaluate(state, source)
-        return replace(evaluation, against=compare(other, state, source, for_other))
-
-    def embed(
-        self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
-    ) -> tuple[int, int]:
-        """Save the features of `data` as an `.npz` file, and give their shape.
-
-        An untaught model serves too, and uses `encoder` or the default one.
-        """
-        out = _named_as(path, ".npz")
-        return save_features(out, self.read(data, labels, "optional", **reading))
+        if label_text(new, "The renamed class") == UNSURE:
+            raise PerdureError(f"No class can be called {UNSURE!r}: that is the answer for none.")
+        return super().rename(old, new, pool=pool)
 
     def require_settings(self, **settings: Any) -> None:
         """Refuse settings other than the model's own, which cannot change after a lesson."""
@@ -245,7 +260,7 @@ class Model(Reviewer):
         if bundle:
             export_bundle(Path(path).expanduser(), self._taught, self._encoders)
         else:
-            super().export(_named_as(path, ".onnx"))
+            super().export(named_as(path, ".onnx"))
 
     @classmethod
     def load(
@@ -257,9 +272,9 @@ class Model(Reviewer):
         to_predict: bool = False,
     ) -> Self:
         """Read a model file. `to_predict` skips the sums: it is faster, but cannot learn."""
-        return cls.around(
-            model_file.load(path, checked_device(device), to_predict), device, progress
-        )
+        path = Path(path).expanduser()
+        state = stored.load(path, checked_device(device), to_predict).state
+        return cls.around(state, device, progress)._came_from(path)
 
     @classmethod
     @contextmanager
@@ -274,72 +289,162 @@ class Model(Reviewer):
 
         Other writers wait, so no lesson is lost. `new` is used if there is no file yet.
         """
-        with model_file.editing(path, may_be_new=new is not None) as held:
-            exists = held.exists()
-            model = cls.load(held, device, progress) if exists or new is None else new
+        path = Path(path).expanduser()
+        if new is None:
+            model_file.require_file(path)
+        with locked(path):
+            exists = path.exists()
+            model = cls.load(path, device, progress) if exists or new is None else new
             before = model._state if exists else None
             yield model
             if model._state is not before:
-                model.save(held)
+                model.save(path)
 
     @classmethod
-    def revert(cls, path: PathLike) -> Self:
-        """Take back the last change to a model file. Reverting again brings the change back."""
-        return cls.around(model_file.revert(path))
+    def history(cls, path: PathLike) -> list[Version]:
+        """The versions that `revert` can go to, oldest first, and then the present one."""
+        return stored.history(Path(path).expanduser())
 
-    # For the service and the commands, which work on rows that are already encoded
+    @classmethod
+    def revert(
+        cls, path: PathLike, to: int | str | None = None, *, source: str | None = None
+    ) -> Self:
+        """Take back a model file's last change, or go back `to` a version's number or to a time.
 
-    @property
-    def state(self) -> State | None:
-        """All that has been learnt, as a value that never changes."""
-        return self._state
+        That is a change like any other, so reverting again brings back what it took.
+        """
+        path = Path(path).expanduser()
+        return cls.around(stored.revert(path, to, source).stored.state)._came_from(path)
+
+    # For the service and the commands
 
     @classmethod
     def around(cls, state: State, device: str = "cpu", progress: Progress = silent) -> Self:
-        """A model that holds `state`."""
-        model = cls(state.settings, seed=state.seed, device=device, progress=progress)
-        return model._hold(state)
+        return cls(state.settings, seed=state.seed, device=device, progress=progress)._hold(state)
 
-    def state_for(self, description: InputDescription) -> State:
-        """What a lesson of such input builds on: the model's state, or that of nothing."""
-        if not (state := self._state):
-            return starting_point(self._keywords, description, self._device)
-        return replace(state, description=description)
-
-    def read(
-        self,
-        data: Data | Source,
-        labels: Labels = None,
-        use: LabelUse = "required",
-        *,
-        sample_weight: Any = None,
-        **reading: Any,
-    ) -> Source:
-        """`data` as chunks of features, by the columns and the encoder that the model remembers."""
-        if isinstance(data, Source):
-            return data
-        valid = [field.name for field in fields(ReadOptions)]
-        for name in reading.keys() - valid:
-            raise unknown("option", name, valid)
-        state = self._state
-        return open_source(
-            data,
-            replace(ReadOptions(device=self._device), **reading),
-            labels=labels,
-            weights=sample_weight,
-            known=state.description if state else None,
-            classes=state.names if state else (),
-            label_use=use,
-            encoders=self._encoders,
-            progress=self.progress,
-        )
+    def recording(self, changes: list[Change] | None) -> Self:
+        """A copy that adds each change that it makes to `changes`, for a journal."""
+        recorder = copy.copy(self)
+        recorder._changes = changes
+        return recorder
 
     def _twin(self) -> Self:
         return type(self)(device=self._device, progress=self.progress, **self._keywords)
 
+    def _finish(self, draft: Draft) -> None:
+        """A class that was renamed or merged in is described by its name, as the others are."""
+        if self._state and self._state.described and draft.state.names != self._state.names:
+            self._describe(draft)
 
-def _named_as(path: PathLike, suffix: str) -> Path:
-    """Insisting on the ending keeps swapped arguments from overwriting a model or data."""
-    if Path(path).suffix.lower() != suffix:
-        raise PerdureError(f"The file to write must end in {suffix}, unlike {path}.")
-    return Path(path).expanduser()
+    def _describe(
+        self,
+        draft: Draft,
+        lacks_encoder: bool = False,
+        declared: Mapping[str, str] | None = None,
+        names: bool | None = None,
+        event: Event | None = None,
+    ) -> None:
+        """Bring the learner's prior knowledge up to date with the classes' names."""
+        state = draft.state
+        if not (state.description.kind == "text" and state.learner.reads_names):
+            if declared or names:
+                raise PerdureError(
+                    "Only a model of texts with the learner exact learns from its classes' names."
+                )
+            return
+        uses_names = state.uses_names if names is None else names
+        declared = {state.spellings.get(name, name): x for name, x in (declared or {}).items()}
+        descriptions = {**state.descriptions, **declared}
+        wanted = {
+            name: _class_text(name, descriptions.get(name, ""))
+            * (uses_names or name in descriptions)
+            for name in (*state.names, *declared)
+        }
+        texts = {name: x for name, x in wanted.items() if x != state.described.get(name, "")}
+        if lacks_encoder and not declared:  # The next lesson of texts catches up.
+            texts = {}
+        is_asked = descriptions != state.descriptions or uses_names != state.uses_names
+        if not (texts or is_asked):
+            return
+        features = np.full((len(texts), state.description.n_features), np.nan, np.float32)
+        if given := [at for at, text in enumerate(texts.values()) if text]:
+            reader = self.holding(state)
+            reader.progress = silent
+            source = reader.read([text for text in texts.values() if text], None, "ignored")
+            features[given] = np.concatenate([source.featurise(rows) for rows in source.rows()])
+        # Names that come with a lesson are part of it.
+        is_own = declared or (is_asked and state.version == (self._state or state).version)
+        draft.apply(
+            Describe(texts, features, declared, uses_names, event=event if is_own else None)
+        )
+
+
+def _class_text(name: str, description: str) -> str:
+    words = " ".join(name.replace("_", " ").split()) or name
+    return f"{words}: {description}" if description else words
+
+
+def _declared(classes: Classes) -> dict[str, str]:
+    """Each class's description, which may be empty."""
+    pairs: list[tuple[Any, Any]]
+    if isinstance(classes, Mapping):
+        pairs = list(classes.items())
+    elif isinstance(classes, list | tuple | set):
+        pairs = [(name, "") for name in classes]
+    else:
+        table = read_source(classes, Request(ReadOptions(text="label"), None, "ignored"))
+        keys = [column_key(name) for name in table.header]
+        rows = (
+            dict(zip(keys, cells, strict=True)) for part in table.rows() for cells in part.cells
+        )
+        pairs = [(row["label"], row.get("description")) for row in rows if row["label"].strip()]
+    declared: dict[str, str] = {}
+    for label, description in pairs:
+        name, text = label_text(label, "The list of classes"), str(description or "").strip()
+        if declared.setdefault(name, text) != text:
+            raise PerdureError(f"The class {name!r} is listed twice, with two descriptions.")
+    if not declared or UNSURE in declared:
+        raise PerdureError(f"A list of classes needs a class, and none may be called {UNSURE!r}.")
+    return declared
+
+
+def _admitted(
+    parts: Iterable[Part], state: State, declared: Mapping[str, str], closed: bool, force: bool
+) -> Iterator[Part]:
+    for part in parts:
+        new = {name for names in {*(part.labels or ())} for name in names} - state.counts.keys()
+        if UNSURE in new and not force:
+            raise PerdureError(
+                f"The label {UNSURE!r} is the model's answer for no class, so it cannot be one. "
+                "Leave those rows unlabelled, or call their class something else, such as 'other'."
+            )
+        for name in sorted(new - declared.keys()) if closed else ():
+            state.class_named(name)  # It refuses, and names the nearest class.
+        yield part
+
+
+def _warn_of_known_rows(lesson: Lesson, state: State, name: str) -> None:
+    if lesson.known and not (lesson.new or lesson.relabelled or lesson.confirmed):
+        warn(f"The rows of {name} were already taught, so they were left out.")
+    elif (lesson.known or lesson.relabelled) and not state.learner.keeps_sums:
+        warn(
+            f"A network cannot subtract. It was trained once more on {lesson.known:,} known rows, "
+            f"and on {lesson.relabelled:,} under a new label. What it learnt or keeps under an old "
+            "label only fades."
+        )
+
+
+def _learn_pool(draft: Draft, pool: Source, source: str | None) -> None:
+    if not draft.state.labels:
+        raise PerdureError("A pool needs classes. Give labelled data or a list of classes with it.")
+    if not (draft.state.learner.reads_names and draft.state.description.encoder):
+        raise PerdureError("Only the learner exact takes a pool, and only of texts or pictures.")
+    features = pool_features(draft.state, pool)
+    draft.apply(Pool(features, event=Event.now("pool", pool.name, source)))
+
+
+def _cache_keys(source: Source) -> Iterator[bytes]:
+    for rows in source.rows():
+        for column, items in zip(source.description.inputs, rows.inputs, strict=False):
+            if column.encoder and rows.block is None:
+                yield from (input_key(column.role, item) for item in items)

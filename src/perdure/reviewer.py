@@ -1,52 +1,127 @@
-"""The methods of `Model` that close the loop: what to label, what to doubt and what to trust."""
+"""The methods of `Model` that read data and ask the model about it."""
 
 import copy
 import os
-import warnings
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from perdure.analysis.answers import Answers, Prediction, answers_for
 from perdure.analysis.audit import ROWS_LISTED, Audit, audit
-from perdure.analysis.batches import as_lesson, replayable
+from perdure.analysis.batches import replayable, spans
 from perdure.analysis.calibrating import CalibrationReport, calibrate
-from perdure.analysis.erasure import Erasure, remains
+from perdure.analysis.comparison import compare
+from perdure.analysis.embedding import save_features
+from perdure.analysis.evaluation import Evaluation, evaluate
+from perdure.analysis.sorting import sorted_into
 from perdure.analysis.suggestions import Suggestions, suggest, suggest_new, without_rows_of
-from perdure.analysis.summary import summary
-from perdure.classifier import Classifier, starting_point
-from perdure.core.reading import cache_keys, lesson_rows
-from perdure.core.state import State
+from perdure.classifier import Classifier, starting_point, warn
+from perdure.core.calibration import stale_notice
+from perdure.core.changes import Calibrate
+from perdure.core.state import Event, State
 from perdure.data.description import InputDescription
-from perdure.data.rows import LabelUse, Source
+from perdure.data.rows import LabelUse, ReadOptions, Source
 from perdure.data.sources import Data
-from perdure.encoders import feature_cache
-from perdure.errors import PerdureError, PerdureWarning
+from perdure.data.spreadsheets import UNSURE
+from perdure.encoders.featuriser import open_source
+from perdure.encoders.kept import Encoders
+from perdure.errors import PerdureError, unknown
 from perdure.learners.base import whole_number
-from perdure.storage import locked, previous_version
-from perdure.store.model_file import PathLike
+from perdure.progress import Progress
+from perdure.storage import PathLike
 
+Labels = Any
 MOST_LISTED = 1_000_000
 
 
 class Reviewer(Classifier):
-    """A classifier that reads its own data, and can say which of it needs a person's eye."""
+    """A classifier that reads its own data, answers, and can say what needs a person's eye."""
 
-    _saved_since_erasure: frozenset[Path] | None = None
+    progress: Progress
+    _keywords: dict[str, Any]
+    _device: str
+    _encoders: Encoders
 
-    def read(
-        self, data: Data, labels: Any = None, use: LabelUse = "required", **reading: Any
-    ) -> Source:
-        raise NotImplementedError
+    def answers(
+        self,
+        data: Data,
+        *,
+        top: int = 1,
+        min_confidence: float | None = None,
+        novelty: bool = False,
+        sort_into: PathLike | None = None,
+        unknown: str = UNSURE,
+        **reading: Any,
+    ) -> Answers:
+        """Each row's label and its `top` classes with their probabilities, as a stream.
 
-    def state_for(self, description: InputDescription) -> State:
-        raise NotImplementedError
+        Args:
+            min_confidence: the least probability for an answer, in place of stored thresholds.
+            novelty: whether to say how unlike everything taught each row is.
+            sort_into: a folder, in which each picture is copied to a folder named after its class,
+                or after `unknown`. Nothing is overwritten.
+        """
+        state = self._taught
+        if min_confidence is not None and not 0 <= min_confidence <= 1:
+            raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
+        if top < 1:
+            raise PerdureError(f"top must be at least 1, not {top}.")
+        warn_if_stale(state)
+        source = self.read(data, None, "ignored", **reading)
+        answers = answers_for(state, source, top, min_confidence, novelty)
+        return answers if sort_into is None else sorted_into(answers, data, sort_into, unknown)
 
-    def holding(self, state: State) -> Self:
-        """Another model that holds `state`, and shares this one's loaded encoders."""
-        return copy.copy(self)._hold(state)
+    def predict(
+        self, data: Data, *, min_confidence: float | None = None, **options: Any
+    ) -> list[Prediction | None]:
+        """Each row's label, or None if it fails a threshold or cannot be used.
+
+        A multi-label model gives a list for each row. The keywords are those of `answers`.
+        """
+        return [one.label for one in self.answers(data, min_confidence=min_confidence, **options)]
+
+    def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
+        """Probabilities [rows, classes]. A row that cannot be used has NaN."""
+        state, parts = self._taught, []
+        for chunk in self.read(data, None, "ignored", **reading).chunks():
+            rows = np.flatnonzero(chunk.usable)
+            parts.append(np.full((len(chunk.usable), len(state.predicted)), np.nan))
+            for span in spans(len(rows), len(state.labels)):
+                parts[-1][rows[span]] = state.probabilities(chunk.features[span])
+        return np.concatenate(parts)
+
+    def evaluate(
+        self, data: Data, labels: Labels = None, *, against: Self | None = None, **reading: Any
+    ) -> Evaluation:
+        """Accuracy, calibration, each class's figures, and precision against coverage.
+
+        `against` is another model, such as an earlier version, to list what was fixed and broken.
+        """
+        state = self._taught
+        warn_if_stale(state)
+        source = self.read(data, labels, "required", **reading)
+        if against is None:
+            return evaluate(state, source)
+        other, source, for_other = against._taught, replayable(source), None
+        if other.multi_label != state.multi_label:
+            raise PerdureError("The models cannot be compared: only one is a multi-label model.")
+        if state.description.difference(other.description):
+            for_other = against.read(data, labels, "required", **reading)
+        evaluation = evaluate(state, source)
+        return replace(evaluation, against=compare(other, state, source, for_other))
+
+    def embed(
+        self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
+    ) -> tuple[int, int]:
+        """Save the features of `data` as an `.npz` file, and give their shape.
+
+        An untaught model serves too, and uses `encoder` or the default one.
+        """
+        out = named_as(path, ".npz")
+        return save_features(out, self.read(data, labels, "optional", cache=True, **reading))
 
     def novelty(self, data: Data, **reading: Any) -> np.ndarray:
         """How unlike everything taught each row is, from 0 to 1. An unusable row has NaN."""
@@ -75,7 +150,7 @@ class Reviewer(Classifier):
         n = whole_number("n", n, 1, MOST_LISTED)
         if isinstance(skip, str | os.PathLike):
             skip = [skip]
-        source = self.read(data, None, "ignored", **reading)
+        source = self.read(data, None, "ignored", cache=True, **reading)
         state = self._taught if new else self.state_for(source.description)
         reader = self.holding(state)  # It reads by the pool's columns, if it has none yet.
         source = without_rows_of(source, (reader.read(one, None, "ignored") for one in skip))
@@ -105,67 +180,73 @@ class Reviewer(Classifier):
             raise PerdureError(
                 f"The precision is a share between 0 and 1, such as 0.95, unlike {precision}."
             )
-        with self._writing:
-            state = self._taught
-            report = calibrate(state, self.read(data, labels, "required", **reading), precision)
-            self._hold(replace(state, calibration=report.stored))
+        with self._changing() as draft:
+            source = self.read(data, labels, "required", **reading)
+            report = calibrate(draft.state, source, precision)
+            draft.apply(Calibrate(report.stored, event=Event.now("calibrate", f"on {source.name}")))
         return report
 
-    def erase(
-        self, data: Data, labels: Any = None, *, force: bool = False, **reading: Any
-    ) -> Erasure:
-        """Undo a lesson, wipe its rows from the feature cache, and say what remains of them.
+    # For the service and the commands
 
-        The next save to a file also deletes that file's previous version, which still holds them.
-        Rows that an earlier undo subtracted are not subtracted again.
+    @property
+    def state(self) -> State | None:
+        return self._state
+
+    def holding(self, state: State) -> Self:
+        """Another model that holds `state`."""
+        return copy.copy(self)._hold(state)
+
+    def state_for(self, description: InputDescription) -> State:
+        """What a lesson of such input builds on: the model's state, or that of nothing."""
+        if not (state := self._state):
+            return starting_point(self._keywords, description, self._device)
+        return (
+            state if description == state.description else replace(state, description=description)
+        )
+
+    def read(
+        self,
+        data: Data | Source,
+        labels: Labels = None,
+        use: LabelUse = "required",
+        *,
+        sample_weight: Any = None,
+        cache: bool = False,
+        teaching: bool = False,
+        **reading: Any,
+    ) -> Source:
+        """`data`, by the columns and the encoder that the model remembers.
+
+        Its features are stored only with `cache`, or where it is read for `teaching`.
         """
-        with self._writing:
-            state, counts = self._taught, {}
-            source = replayable(self.read(data, labels, "required", **reading))
-            rows, keys = as_lesson(source), cache_keys(source)
-            if state.history.mention(rows) or not state.subtractions.mention(rows):
-                counts = self._subtract(lesson_rows(source), source.name, force)
-            self._hold(replace(self._taught))  # `editing` saves only what has changed.
-            self._saved_since_erasure = frozenset()
-            return Erasure(counts, feature_cache.erase(keys), remains(self._taught))
-
-    def save(self, path: PathLike) -> None:
-        """Write the model file in one step, and keep the version that it replaces.
-
-        The first save to a file after `erase` keeps none.
-        """
-        path, saved = Path(path).expanduser(), self._saved_since_erasure
-        previous = previous_version(path)
-        if saved is None or previous in saved:
-            super().save(path)
-            return
-        with locked(path):
-            super().save(path)
-            previous.unlink(missing_ok=True)
-        self._saved_since_erasure = saved | {previous}
-
-    def info(self) -> dict[str, Any]:
-        """Classes, counts, lessons, size, calibration, and what it retains, as plain values."""
-        state = self._taught
-        fit = asdict(state.calibration) | {"stale": _staleness(state)}
-        del fit["classes"]
-        return summary(state) | {"calibration": fit if fit["rows"] else None}
-
-    def _hold(self, state: State) -> Self:
-        if self._state and not _staleness(self._state):
-            warn_if_stale(state)
-        return super()._hold(state)
-
-
-def _staleness(state: State) -> str | None:
-    return state.calibration.staleness(state.class_names, state.examples)
+        if isinstance(data, Source):
+            return data
+        valid = [field.name for field in fields(ReadOptions)]
+        for name in reading.keys() - valid:
+            raise unknown("option", name, valid)
+        state = self._state
+        return open_source(
+            data,
+            replace(ReadOptions(device=self._device), **reading),
+            labels=labels,
+            weights=sample_weight,
+            known=state.description if state else None,
+            classes=state.spellings if state else {},
+            label_use=use,
+            encoders=self._encoders,
+            cache=cache or teaching,
+            teaching=teaching,
+            progress=self.progress,
+        )
 
 
 def warn_if_stale(state: State) -> None:
-    if why := _staleness(state):
-        warnings.warn(
-            f"The model's calibration is stale: {why} since. It still applies, but may not hold. "
-            "Calibrate again.",
-            PerdureWarning,
-            stacklevel=3,
-        )
+    if notice := stale_notice(state):
+        warn(notice)
+
+
+def named_as(path: PathLike, suffix: str) -> Path:
+    """Insisting on the ending keeps swapped arguments from overwriting a model or data."""
+    if Path(path).suffix.lower() != suffix:
+        raise PerdureError(f"The file to write must end in {suffix}, unlike {path}.")
+    return Path(path).expanduser()

@@ -5,6 +5,7 @@ import glob
 import os
 import secrets
 import shutil
+import stat
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,8 +16,14 @@ import filelock
 
 from perdure.errors import PerdureError, PerdureWarning
 
+PathLike = str | os.PathLike[str]
 _PATIENCE_SECONDS = 2
 _RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 1, 2)
+_BEING_WRITTEN: set[Path] = set()
+
+
+class Busy(PerdureError):
+    """Another writer has held a file for longer than the caller would wait."""
 
 
 def _real(path: Path) -> Path:
@@ -27,33 +34,51 @@ def _scratch_beside(target: Path) -> Path:
     return target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
 
 
+def beside(path: Path, ending: str) -> Path:
+    """A file that belongs to `path`, or to the file that `path` links to."""
+    target = _real(path)
+    return target.with_name(f"{target.name}.{ending}")
+
+
 def previous_version(path: Path) -> Path:
     """Where `replacing(path, keep_previous=True)` leaves the content that it replaces."""
-    target = _real(path)
-    return target.with_name(f"{target.name}.previous")
+    return beside(path, "previous")
+
+
+def copy_access(source: Path, target: Path) -> None:
+    """Give `target` the mode of the file `source`, and its group and owner as far as allowed."""
+    status = source.stat()
+    for owner in (-1, status.st_uid):
+        with suppress(AttributeError, OSError):  # Windows has no owners, and only root gives away.
+            os.chown(target, owner, status.st_gid)
+    mode = stat.S_IMODE(status.st_mode)
+    target.chmod(mode | (mode & 0o444) >> 2 if target.is_dir() else mode)
 
 
 @contextmanager
-def replacing(path: Path, keep_previous: bool = False) -> Iterator[Path]:
+def replacing(path: Path, keep_previous: bool = False, like: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` in one step when the block ends without error.
 
-    A link at `path` stays a link, and an existing file's mode survives.
+    A link at `path` stays a link. The new file has the owner, group and mode of `like`, which is
+    the old file by default.
     """
     target = _real(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = _scratch_beside(target)
+    scratch, like = _scratch_beside(target), like or target
+    _BEING_WRITTEN.add(scratch)
     try:
-        if target.exists():  # The file may be private, so its new content starts out private too.
+        if like.exists():  # The file may be private, so its new content starts out private too.
             scratch.touch(0o600)
         yield scratch
         flush(scratch)
-        if target.exists():
-            shutil.copymode(target, scratch)
+        if like.exists():
+            copy_access(like, scratch)
         if keep_previous and target.exists():
-            _set_aside(target)
+            duplicate(target, _outgoing(target))  # It is the previous version once replaced.
         _replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
+        _BEING_WRITTEN.discard(scratch)
         if keep_previous:
             _settle_previous(target)
     # The rename is durable once its folder is flushed. Windows and some network drives cannot do
@@ -84,13 +109,13 @@ def _outgoing(target: Path) -> Path:
     return target.with_name(f".{target.name}.outgoing")
 
 
-def _set_aside(target: Path) -> None:
-    """Keep the present content, which is the previous version only once it has been replaced."""
+def duplicate(source: Path, target: Path) -> None:
+    """Give a file a second name, or else copy it."""
     try:
-        _outgoing(target).hardlink_to(target)
+        target.hardlink_to(source)
     except OSError:  # FAT and some network drives have no hard links.
-        with replacing(_outgoing(target)) as copy:
-            shutil.copy(target, copy)
+        with replacing(target, like=source) as copy:
+            shutil.copy2(source, copy)
 
 
 def _settle_previous(target: Path) -> None:
@@ -121,21 +146,29 @@ def write_atomically(path: Path, content: bytes, keep_previous: bool = False) ->
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path, most_seconds: float | None = None) -> Iterator[None]:
     """Wait until no other process or thread holds `path`. A killed holder releases it."""
     target = _real(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     # One object for each file, so that a holder can take its own lock again.
     lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
     try:
-        lock.acquire(timeout=_PATIENCE_SECONDS)
+        lock.acquire(timeout=most_seconds or _PATIENCE_SECONDS)
     except filelock.Timeout:
+        if most_seconds:
+            raise Busy(f"Another change has held {path} for over {most_seconds:g} s.") from None
         warnings.warn(f"Waiting for another change to {path} to end.", PerdureWarning, stacklevel=3)
         lock.acquire()
     try:
-        for abandoned in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.part"):
-            abandoned.unlink()
-        _settle_previous(target)
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Whoever may write the file must be able to lock it.
+                if target.is_file() and target.stat().st_mode & stat.S_IWUSR:
+                    copy_access(target, Path(lock.lock_file))
+            for part in target.parent.glob(f".{glob.escape(target.name)}.*{'[0-9a-f]' * 8}.part"):
+                owner = part.name[1:-14].removesuffix(".previous").removesuffix(".journal")
+                if owner == target.name and part not in _BEING_WRITTEN:
+                    part.unlink(missing_ok=True)
+            _settle_previous(target)
         yield
     finally:
         lock.release()

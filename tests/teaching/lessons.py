@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 
-from perdure.store import tensor_file
+from perdure.store import model_file
 
 WIDTH = 96
 
@@ -60,7 +60,7 @@ def same_state(first, second):
     return (
         record["labels"] == other_record["labels"]
         and tensors.keys() == others.keys()
-        and all(_alike(tensor, others[name]) for name, tensor in tensors.items())
+        and all(_alike(tensors[name], others[name]) for name in tensors.keys() - {"history"})
     )
 
 
@@ -76,5 +76,5 @@ def forge(path, change):
     record, tensors = stored(path)
     change(record, tensors)
     path.write_bytes(
-        tensor_file.serialised(json.dumps(record), {n: t.numpy() for n, t in tensors.items()})
+        model_file.packed(json.dumps(record), {n: t.numpy() for n, t in tensors.items()})
     )

@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from perdure.core.history import LESSONS_LISTED
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.estimator import ContinualClassifier, ContinualMultiLabelClassifier
 from teaching.lessons import WIDTH, blobs, same_state
@@ -175,19 +174,18 @@ def test_methods_that_need_a_task_id_to_help_say_that_they_forget(method):
 
 
 @pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
-def test_two_thousand_one_row_lessons_level_off(tmp_path):
-    x, y = blobs(dict.fromkeys("abcd", LESSONS_LISTED // 2), features=8)
-    model, sizes = small(), []
-    for number, row in enumerate(np.random.default_rng(0).permutation(len(y)), 1):
+def test_a_one_row_lesson_adds_about_a_hundred_bytes(tmp_path):
+    x, y = blobs(dict.fromkeys("abcd", 150), features=8)
+    model, sizes, order = small(), [], np.random.default_rng(0).permutation(len(y))
+    for number, row in enumerate(order, 1):
         model.partial_fit(x[[row]], y[[row]])
-        if number % LESSONS_LISTED == 0:
+        if number % 300 == 0:
             model.save(tmp_path / "model")
             sizes.append(((tmp_path / "model").stat().st_size, len(pickle.dumps(model))))
-    for before, after in zip(*sizes, strict=True):  # Only each lesson's hash is kept for good.
-        assert after - 33 * LESSONS_LISTED == pytest.approx(before, rel=0.01)
-    first = np.random.default_rng(0).permutation(len(y))[:1]
-    with pytest.warns(PerdureWarning, match="already taught .over 1,000 lessons ago"):
-        model.partial_fit(x[first], y[first])
+    for before, after in zip(*sizes, strict=True):
+        assert 0 < after - before < 120 * 300
+    with pytest.warns(PerdureWarning, match="already taught"):
+        model.partial_fit(x[order[:1]], y[order[:1]])
     assert model.score(x, y) > 0.95
 
 
@@ -195,7 +193,7 @@ def test_replay_keeps_a_bounded_number_of_rows(tmp_path):
     model, sizes = ContinualClassifier("mlp", "er", epochs=1, batch_size=500), []
     for seed in range(3):
         model.partial_fit(*blobs({"a": 1000, "b": 1100}, seed)).save(tmp_path / "model")
-        sizes.append((tmp_path / "model").stat().st_size)
+        sizes.append(model.info()["state_bytes"])
     assert sizes[2] == pytest.approx(sizes[0], rel=0.01)
 
 

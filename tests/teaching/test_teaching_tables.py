@@ -12,10 +12,9 @@ from inputs import tiny_encoders
 from inputs.samples import picture, write
 
 from perdure import Model
-from perdure.core.reading import cache_keys, lesson_rows, row_keys
+from perdure.core.record import row_keys
 from perdure.data.memory_source import Inline
 from perdure.data.rows import ReadOptions
-from perdure.encoders.feature_cache import erase
 from perdure.encoders.featuriser import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.PerdureWarning")
@@ -102,29 +101,29 @@ def texts(tmp_path_factory):
     return ReadOptions(encoder=str(tiny_encoders.text_folder(tmp_path_factory.mktemp("text"))))
 
 
-def test_rows_are_identified_as_in_format_1(tmp_path, texts):
-    def contents(*arguments, **more):
-        return [
-            one for rows in lesson_rows(open_source(*arguments, **more)) for one in rows.contents
-        ]
-
+def test_rows_have_the_cells_and_identities_that_released_digests_hold(tmp_path, texts):
     pd.DataFrame({"text": [" hi"], "ids": [["a"]], "label": [7.0]}).to_parquet(
         tmp_path / "t.parquet"
     )
-    assert contents(tmp_path / "t.parquet", texts) == [b'["7", "[a]", "hi"]']
-    assert contents(["hi "], texts, labels=["x"]) == [b'["hi"]']
+    (rows,) = open_source(tmp_path / "t.parquet", texts).rows()
+    assert sorted(map(str.strip, rows.cells[0])) == ["7", "[a]", "hi"]
+    (rows,) = open_source(["hi "], texts, labels=["x"]).rows()
+    assert [*map(str.strip, rows.cells[0])] == ["hi"]
     path = picture(tmp_path / "set" / "x" / "1.png")
     options = ReadOptions(encoder=str(tiny_encoders.timm_folder(tmp_path / "timm")))
-    assert contents(tmp_path / "set", options) == [hashlib.sha256(path.read_bytes()).digest()]
+    source = open_source(tmp_path / "set", options)
+    assert source.identities(*source.rows()) == [hashlib.sha256(path.read_bytes()).digest()]
 
 
 def test_a_mixed_row_has_one_identity_and_its_texts_can_be_erased(tmp_path, texts):
     def keys(source):
-        return [key for chunk in source.chunks() for key in row_keys(source.description, chunk)]
+        return row_keys(source, *source.rows()).tolist()
 
     rows = [{"text": text, "n": n, "label": "x"} for text, n in (("a", 1), ("a", 2), ("b", 1))]
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv")
     from_file = open_source(tmp_path / "t.csv", texts)
     assert len(set(keys(from_file))) == 3
     assert keys(open_source(Inline(rows), texts, label_use="ignored")) == keys(from_file)
-    assert erase(cache_keys(from_file)) == 2
+    model = Model(width=8)
+    model.learn(tmp_path / "t.csv", encoder=texts.encoder)
+    assert model.erase(tmp_path / "t.csv").cached == 2

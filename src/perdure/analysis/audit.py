@@ -11,10 +11,10 @@ from perdure.analysis.answers import Prediction
 from perdure.analysis.batches import Batch, batches, columns_of, marked, replayable
 from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.analysis.shortlist import Shortlist
-from perdure.core.history import RowLabel
-from perdure.core.reading import lesson_rows
-from perdure.core.rows import Rows
+from perdure.core.changes import Teach, apply
+from perdure.core.lessons import Lesson
 from perdure.core.state import State
+from perdure.data.labels import RowLabel
 from perdure.data.rows import Source
 from perdure.errors import PerdureError
 
@@ -78,14 +78,14 @@ class Audit(list[Suspect]):
 def audit(untaught: State, source: Source, n: int) -> Audit:
     """Teach all rows, and then score each as if it alone had been left out."""
     source = replayable(source)
-    state, _ = untaught.taught(lesson_rows(source), source.name)
+    state = apply(untaught, Teach(Lesson(untaught, source)))
     names, result = state.class_names, Audit(source)
     if len(names) < 2 and not state.multi_label:
         raise PerdureError(f"{source.name} has only one class, so no other label can be likelier.")
     columns, overlaps = columns_of(names), _Overlaps(len(names))
     worst: Shortlist[tuple[int, Sequence[str], RowLabel, Prediction]] = Shortlist(n)
     for batch in batches(source, len(names)):
-        scores = state.left_out(Rows(batch.features, batch.labels, weights=batch.weights))
+        scores = state.left_out(batch.features, batch.labels, batch.weights)
         truth = marked(batch.labels, columns)
         likely: list[Prediction]
         if state.multi_label:

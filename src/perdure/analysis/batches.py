@@ -7,13 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.core.history import RowLabel, Tally
-from perdure.core.reading import lesson_rows
-from perdure.core.rows import numbered
+from perdure.data.labels import RowLabel
 from perdure.data.notices import listed
 from perdure.data.rows import Chunk, Source
 from perdure.errors import PerdureError
-from perdure.store.schema import Lesson
 
 SCORES_AT_ONCE = 1 << 22
 _REPLAYED_ROWS = 20_000
@@ -76,14 +73,6 @@ def replayable(source: Source) -> Source:
             whole.append(kept)
 
     return replace(source, chunks=chunks)
-
-
-def as_lesson(source: Source) -> Lesson:
-    """What a model's history would list for this data."""
-    tally = Tally()
-    for _ in numbered(lesson_rows(source), {}, tally):
-        pass
-    return tally.lesson(source.name)
 
 
 def label_set(label: str | Sequence[str]) -> set[str]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from perdure.analysis.answers import novelty_or_none
 from perdure.analysis.batches import (
-    as_lesson,
     batches,
     columns_of,
     label_set,
@@ -18,6 +17,7 @@ from perdure.analysis.batches import (
 )
 from perdure.analysis.reliability import Claims, Cut, Reliability
 from perdure.core.calibration import Calibration, classes_digest
+from perdure.core.record import row_keys
 from perdure.core.state import State
 from perdure.data.rows import Source
 from perdure.errors import PerdureError, PerdureWarning
@@ -69,7 +69,8 @@ def calibrate(state: State, source: Source, precision: float | None) -> Calibrat
         novelty = novelty_or_none(state, batch.features) if wanted else None
         novelties.append(np.zeros(len(parts[-1].right)) if novelty is None else novelty)
     claims, novelty = Claims.joined(parts), np.concatenate(novelties)
-    earlier = state.history.mention(as_lesson(source))
+    is_taught = all(state.record.holds(row_keys(source, x)).all() for x in source.rows())
+    earlier = source.name if is_taught else None
     if precision:
         if novelty.any() and (earlier or rows < FEW_ROWS):  # They do not show how far rows stray.
             novelty = novelty.clip(_PLAINLY_NOVEL)

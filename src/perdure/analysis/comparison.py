@@ -8,8 +8,8 @@ import numpy as np
 
 from perdure.analysis.answers import Prediction, best_guesses
 from perdure.analysis.batches import batches, label_set, require_a_class
-from perdure.core.history import RowLabel
 from perdure.core.state import State
+from perdure.data.labels import RowLabel
 from perdure.data.notices import listed
 from perdure.data.rows import Source
 from perdure.errors import PerdureError

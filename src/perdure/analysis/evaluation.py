@@ -15,7 +15,7 @@ from perdure.analysis.reliability import Bin, Claims, Cut, Reliability
 from perdure.core.state import State
 from perdure.data.rows import Source
 from perdure.errors import PerdureError
-from perdure.store.model_file import PathLike
+from perdure.storage import PathLike
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import numpy as np
 from perdure.analysis.answers import best_guesses, novelty_or_none
 from perdure.analysis.batches import columns_of, spans
 from perdure.analysis.comparison import Comparison
-from perdure.core.rows import Rows
-from perdure.core.state import State
+from perdure.core.changes import Part
+from perdure.core.lessons import Lesson
+from perdure.core.state import State, as_count
 
 MOST_PER_CLASS = 24
 LEAST_PER_CLASS = 3
@@ -30,14 +31,17 @@ class Confusion(NamedTuple):
 
 @dataclass(frozen=True)
 class LessonReport:
-    """The outcome of `Model.learn`. All is empty if the lesson was a repeat and was left out.
+    """The outcome of `Model.learn`. Rows that the model knew are only counted.
 
     The last four fields score up to 24 rows of each class, and 2,048 in all. That needs the
     model's weights, so it is put off until one is read. They are empty for a multi-label model.
 
     Attributes:
         added, extended: the lesson's examples for each new class, and for each known one.
-        examples: its rows, or their total weight.
+        examples: the rows that it learnt, or their total weight.
+        new, known, relabelled: how many rows the model did not know, knew under the same label,
+            and knew under another.
+        pool: the unlabelled rows that it learnt from.
         check: what changed on the rows that the lesson was checked against, if any.
         confusions: one for each new class, the strongest first, as scored before the lesson.
         duplicates: each new class whose rows were both familiar and taken for one old class,
@@ -55,6 +59,10 @@ class LessonReport:
     unrecognised: list[str] = field(default_factory=list)
     check: Comparison | None = None
     examples: float = 0
+    new: int = 0
+    known: int = 0
+    relabelled: int = 0
+    pool: int = 0
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SCORED:
@@ -81,13 +89,22 @@ class Sample:
     def __init__(self) -> None:
         self._rows: dict[str, list[np.ndarray]] = {}
         self._quota, self._size = MOST_PER_CLASS, 0
+        self._counts: dict[str, float] = {}
+        self._examples = 0.0
 
-    def watching(self, lesson: Iterable[Rows]) -> Iterator[Rows]:
-        for rows in lesson:
-            for features, label in zip(rows.features, rows.labels, strict=True):
-                if isinstance(label, str) and len(self._rows.get(label, ())) < self._quota:
-                    self._keep(label, features)
-            yield rows
+    def watching(self, parts: Iterable[Part]) -> Iterator[Part]:
+        for part in parts:
+            labels, were = part.labels or [], part.were or [None] * len(part.weights)
+            rows = zip(part.features, labels, were, part.weights.tolist(), strict=False)
+            for features, names, was, weight in rows:
+                if names == was:
+                    continue
+                self._examples += weight
+                for name in names:
+                    self._counts[name] = self._counts.get(name, 0) + weight
+                if len(names) == 1 and len(self._rows.get(names[0], ())) < self._quota:
+                    self._keep(names[0], features)
+            yield part
 
     def _keep(self, label: str, features: np.ndarray) -> None:
         if self._size < MOST_ROWS:
@@ -102,17 +119,23 @@ class Sample:
         self,
         before: State,
         after: State,
-        counts: dict[str, float],
+        lesson: Lesson | None,
         check: Comparison | None = None,
     ) -> LessonReport:
-        ordered = sorted(counts.items())
+        counts = dict.fromkeys(after.counts.keys() - before.counts, 0.0) | self._counts
+        ordered = [(name, as_count(count)) for name, count in sorted(counts.items())]
+        pools = (x for x in after.history[len(before.history) :] if x.kind == "pool")
         report = LessonReport(
             {name: count for name, count in ordered if name not in before.counts},
             {name: count for name, count in ordered if name in before.counts},
             check=check,
-            examples=after.history.lessons[-1].examples,
+            examples=as_count(self._examples),
+            new=lesson.new if lesson else 0,
+            known=lesson.known if lesson else 0,
+            relabelled=lesson.relabelled if lesson else 0,
+            pool=after.pool * any(pools),
         )
-        if self._rows:
+        if self._rows and not after.multi_label:
             for name in _SCORED:
                 del vars(report)[name]
             vars(report)["_pending"] = before, after, dict(sorted(self._rows.items()))

@@ -14,7 +14,7 @@ from perdure.analysis.answers import Answer, Answers
 from perdure.analysis.batches import label_set
 from perdure.data.rows import Chunk
 from perdure.errors import PerdureError
-from perdure.store.model_file import PathLike
+from perdure.storage import PathLike
 
 # What some system forbids in a name, would hide the folder, or takes for a device.
 _UNSAFE = re.compile(

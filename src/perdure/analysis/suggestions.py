@@ -12,7 +12,7 @@ from perdure.analysis.answers import Prediction, best_guesses
 from perdure.analysis.batches import Batch, batches
 from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.analysis.shortlist import Shortlist
-from perdure.core.reading import row_keys
+from perdure.core.record import row_keys
 from perdure.core.state import State
 from perdure.data.rows import Chunk, Source
 from perdure_runtime.cells import column_key
@@ -67,13 +67,11 @@ class Suggestions(list[Suggestion]):
 
 def without_rows_of(pool: Source, others: Iterable[Source]) -> Source:
     """`pool`, in which a row is unusable if any of `others` has the same input."""
-    seen = {
-        key for one in others for chunk in one.chunks() for key in row_keys(one.description, chunk)
-    }
+    seen = {key for one in others for rows in one.rows() for key in row_keys(one, rows)}
 
     def chunks() -> Iterator[Chunk]:
-        for chunk in pool.chunks():
-            is_new = np.array([key not in seen for key in row_keys(pool.description, chunk)], bool)
+        for chunk, rows in zip(pool.chunks(), pool.rows(), strict=True):
+            is_new = np.array([key not in seen for key in row_keys(pool, rows)[rows.usable]], bool)
             usable = chunk.usable.copy()
             usable[chunk.usable] = is_new
             yield replace(chunk, usable=usable, features=chunk.features[is_new], weights=None)

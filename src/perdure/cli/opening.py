@@ -17,13 +17,11 @@ if TYPE_CHECKING:
 TEACHING_PANEL = "Teach a classifier"
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model file.")]
-DataPath = Annotated[
-    Path,
-    Argument(
-        metavar="DATA",
-        help="A folder of pictures, a picture, CSV, TSV, Parquet, JSON, xlsx, npz, or - for input.",
-    ),
-]
+DATA = Argument(
+    metavar="DATA",
+    help="A folder of pictures, a picture, CSV, TSV, Parquet, JSON, xlsx, npz, or - for input.",
+)
+DataPath = Annotated[Path, DATA]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Like = Annotated[Path | None, Option(metavar="MODEL", help="Use this model's encoder and columns.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from perdure.cli import teaching_output as output
 from perdure.cli.interruption import interruptible
 from perdure.cli.opening import (
+    DATA,
     TEACHING_PANEL,
     AsJson,
     DataPath,
@@ -25,6 +26,10 @@ from perdure.errors import PerdureError
 
 app = typer.Typer()
 
+Source = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Who or what asks for this change."),
+]
 _LITERAL_LABELS = {"ignore_unknown_options": True}  # So that a class may be called -1.
 
 
@@ -33,13 +38,26 @@ _LITERAL_LABELS = {"ignore_unknown_options": True}  # So that a class may be cal
 @with_reading
 def learn(
     path: ModelPath,
-    data: DataPath,
-    undo: Annotated[bool, Option("--undo", help="Subtract DATA, an earlier lesson.")] = False,
+    data: Annotated[Path | None, DATA] = None,
+    classes: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A table of classes: label, and if you like description."),
+    ] = None,
+    pool: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Learn from unlabelled texts or pictures."),
+    ] = None,
+    names: Annotated[
+        bool | None,
+        Option("--names/--no-names", help="Whether the classes' names count. It is remembered."),
+    ] = None,
+    source: Source = None,
+    undo: Annotated[bool, Option("--undo", help="Take the rows of DATA out of the model.")] = False,
     force: Annotated[
-        bool, Option("--force", help="Teach a lesson again, or undo rows that are no whole lesson.")
+        bool, Option("--force", help="Count known rows again, or undo rows whatever their label.")
     ] = False,
     erase: Annotated[
-        bool, Option("--erase", help="With --undo: wipe the previous version and the cache too.")
+        bool, Option("--erase", help="With --undo: wipe earlier versions and the cache too.")
     ] = False,
     check: Annotated[
         Path | None, Option(metavar="DATA", help="Refuse a lesson that does harm on these rows.")
@@ -64,19 +82,29 @@ def learn(
     """Teach MODEL the classes in DATA. The first lesson creates it."""
     if erase and not undo:
         raise PerdureError("--erase goes with --undo.")
-    if undo and (check or max_drop is not None):
-        raise PerdureError("--check guards a lesson, not an undo.")
     if undo:
+        if data is None or check or classes or pool or max_drop is not None or names is not None:
+            raise PerdureError("--undo needs DATA. --check, --classes and --pool go with a lesson.")
         with editing(path, device, like=like) as model:
             model.require_settings(**settings)
-            before = set(model.classes)
-            erasure = model.erase(data, force=force, **reading) if erase else None
-            counts = erasure.counts if erasure else model.undo(data, force=force, **reading)
+            before, options = set(model.classes), reading | {"force": force, "source": source}
+            erasure = model.erase(data, **options) if erase else None
+            counts = erasure.counts if erasure else model.undo(data, **options)
         output.show_undo(counts, sorted(before.difference(model.classes)), erasure)
     else:
         with editing(path, device, settings, like) as model:
             is_first = not model.classes
-            report = model.learn(data, force=force, check=check, max_drop=max_drop, **reading)
+            report = model.learn(
+                data,
+                classes=classes,
+                pool=pool,
+                names=names,
+                source=source,
+                force=force,
+                check=check,
+                max_drop=max_drop,
+                **reading,
+            )
         output.show_lesson(report, model.description if is_first else None)
     output.show_totals(path, model)
 
@@ -118,6 +146,25 @@ def predict(
 
 
 @app.command(rich_help_panel=TEACHING_PANEL)
+@with_reading
+def labels(
+    path: ModelPath,
+    data: DataPath,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="Only the rows that this source labelled.")
+    ] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="Only those from then on.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Only those up to then.")] = None,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Print CSV with what each row of DATA was taught as, when and by whom."""
+    with using(path, bar=not sys.stdout.isatty()) as model:
+        rows = model.labels(data, source=source, since=since, until=until, **reading)
+        rows.write_csv(output.csv_stream())
+
+
+@app.command(rich_help_panel=TEACHING_PANEL)
 def info(path: ModelPath, as_json: AsJson = False) -> None:
     """Show a model's classes, lessons and size, and what it retains about the data."""
     with using(path, bar=False) as model:
@@ -150,7 +197,7 @@ def embed(
 def merge(
     out: Annotated[Path, Argument(metavar="OUT", help="A new file, or one of the models.")],
     paths: Annotated[list[Path], Argument(metavar="MODEL MODEL...", help="The models to add up.")],
-    force: Annotated[bool, Option("--force", help="Let a shared lesson count double.")] = False,
+    force: Annotated[bool, Option("--force", help="Let shared rows count double.")] = False,
     device: Device = "auto",
 ) -> None:
     """Add up models that were taught separately into the one that all their data would give."""
@@ -204,12 +251,35 @@ def drop(
 
 
 @app.command(rich_help_panel=TEACHING_PANEL)
-def revert(path: ModelPath) -> None:
-    """Take back the last learn, drop, rename or merge. Reverting again brings it back."""
+def history(path: ModelPath, as_json: AsJson = False) -> None:
+    """List the versions of MODEL that `revert` can go to, and the changes that made them."""
+    from perdure.store import stored
+
+    versions = [
+        {"version": x.number, "time": x.time, "source": x.source, "changes": [*map(str, x.changes)]}
+        for x in stored.history(path.expanduser())
+    ]
+    if as_json:
+        print(json.dumps(versions, indent=2))
+    else:
+        output.show_history(versions)
+
+
+@app.command(rich_help_panel=TEACHING_PANEL)
+def revert(
+    path: ModelPath,
+    to: Annotated[
+        str | None,
+        Option(metavar="VERSION|TIME", help="Go back to this version, or to the one of that time."),
+    ] = None,
+    source: Source = None,
+) -> None:
+    """Take back the last change, or go to an earlier version. Reverting again takes that back."""
     with interruptible(path) as commit:
         from perdure.model import Model
+        from perdure.store import stored
 
         commit()
-        model = Model.revert(path)
-    output.show("Took back the last change. Reverting again brings it back.")
-    output.show_totals(path, model)
+        reverted = stored.revert(path.expanduser(), to, source)
+    output.show_revert(reverted)
+    output.show_totals(path, Model.around(reverted.stored.state))

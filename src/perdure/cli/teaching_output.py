@@ -13,14 +13,16 @@ from perdure.data.notices import listed
 
 if TYPE_CHECKING:
     from perdure.analysis.comparison import Comparison
-    from perdure.analysis.erasure import Erasure
     from perdure.analysis.report import LessonReport
+    from perdure.analysis.summary import Erasure
     from perdure.data.description import InputDescription
     from perdure.model import Model
+    from perdure.store.stored import Reverted
 
 CLASSES_NAMED = 12
 CONFUSIONS_SHOWN = 5
 LESSONS_SHOWN = 20
+CHANGES_NAMED = 3
 
 
 def show(text: str) -> None:
@@ -51,11 +53,15 @@ def with_counts(counts: Mapping[str, float]) -> str:
 
 
 def show_lesson(report: "LessonReport", description: "InputDescription | None") -> None:
-    if not report.examples:
-        show("Learnt nothing new.")
-        return
     kind = f" of {description}" if description else ""
-    show(f"Learnt {counted(report.examples, 'example')}{kind}.")
+    if report.examples:
+        show(f"Learnt {counted(report.examples, 'example')}{kind}.")
+    elif not (report.added or report.pool):
+        show("Learnt nothing new.")
+    if report.new or report.known or report.relabelled:
+        show(f"Rows: {report.new:,} new, {report.known:,} known, {report.relabelled:,} relabelled.")
+    if report.pool:
+        show(f"Learnt from a pool of {counted(report.pool, 'unlabelled row')}.")
     if report.added:
         show(f"Added {counted(len(report.added), 'class')}: {with_counts(report.added)}.")
     if report.extended:
@@ -99,8 +105,30 @@ def show_undo(counts: Mapping[str, float], gone: Sequence[str], erasure: "Erasur
         show(f"No example is left of {listed(gone, shown=CLASSES_NAMED)}.")
     if erasure:
         cached = counted(erasure.cached, "row")
-        show(f"Deleted the previous version, and wiped {cached} from the feature cache.")
+        show(f"Deleted the earlier versions, and wiped {cached} from the feature cache.")
         show("\n- ".join(["What remains:", *erasure.remains]))
+
+
+def show_history(versions: Sequence[Mapping[str, Any]]) -> None:
+    rows = [(str(x["version"]), x["time"], x["source"], _latest(x["changes"])) for x in versions]
+    print_table(["Version", "Time", "Source", "Changes"], rows, names=4)
+
+
+def show_revert(reverted: "Reverted") -> None:
+    if changes := reverted.taken_back:
+        show(f"Took back {counted(len(changes), 'change')}: {_latest(changes)}.")
+    if changes := reverted.brought_back:
+        show(f"Brought back {counted(len(changes), 'change')}: {_latest(changes)}.")
+    now = reverted.stored.state.version
+    if now == reverted.version:
+        show(f"Recovered the model as it was at version {now}.")
+    else:
+        show(f"Version {now} is version {reverted.version} again. Reverting again takes that back.")
+
+
+def _latest(changes: Sequence[object]) -> str:
+    earlier = [f"{len(changes) - CHANGES_NAMED:,} earlier ones"] * (len(changes) > CHANGES_NAMED)
+    return "; ".join([*earlier, *map(str, changes[-CHANGES_NAMED:])])
 
 
 def show_totals(path: Path, model: "Model") -> None:
@@ -114,6 +142,11 @@ def show_info(facts: Mapping[str, Any], description: "InputDescription") -> None
     show(f"Learner: {', '.join(settings)}")
     show(f"Input:   {description}")
     show(f"Taught:  {', '.join(counted(*total) for total in totals)}, {lessons}")
+    if unknown := facts["unknown_examples"]:
+        show(f"Unknown: {counted(unknown, 'example')} from before the model kept a record of rows")
+    if facts["pool"]:
+        show(f"Pool:    {counted(facts['pool'], 'unlabelled row')}")
+    show(f"Version: {facts['version']}")
     show(f"Size:    {decimal(facts['file_bytes'])}")
     if fit := facts["calibration"]:
         aim = f" for a precision of {100 * fit['precision']:g}%" if fit["precision"] else ""
@@ -130,6 +163,9 @@ def show_info(facts: Mapping[str, Any], description: "InputDescription") -> None
 def _show_latest(noun: str, entries: Sequence[Mapping[str, Any]], total: int) -> None:
     if latest := entries[-LESSONS_SHOWN:]:
         title = noun.capitalize() if len(latest) == total else f"Latest {len(latest)} {noun}s"
-        rows = [(e["name"], e["time"], f"{e['classes']:,}", f"{e['examples']:,}") for e in latest]
+        rows = [
+            (e["name"], e["source"], e["time"], f"{e['classes']:,}", f"{e['examples']:,}")
+            for e in latest
+        ]
         show("")
-        print_table([title, "Time", "Classes", "Examples"], rows, names=2)
+        print_table([title, "Source", "Time", "Classes", "Examples"], rows, names=3)

@@ -1,29 +1,90 @@
-"""A learner with names for its outputs, and every change that can be made to one."""
+"""`State`: all that a model has learnt, as a value. `changes.apply` gives the next one."""
 
 import difflib
-import re
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
+from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 
 from perdure.core.calibration import Calibration
-from perdure.core.history import History, Tally, as_count
-from perdure.core.labelling import Labelling
-from perdure.core.rows import Rows, as_float64, numbered
+from perdure.core.record import Record, names_of
 from perdure.data.description import InputDescription
-from perdure.data.labels import label_text
-from perdure.data.limits import check_classes, check_features
+from perdure.data.labels import RowLabel, label_text
+from perdure.data.limits import check_features
 from perdure.data.notices import listed
-from perdure.errors import PerdureError, PerdureWarning
-from perdure.learners.base import Learner, LearnerSettings, Problem
-from perdure.store.schema import Label
+from perdure.errors import PerdureError
+from perdure.learners.base import Examples, Learner, LearnerSettings, Problem
 
-FEW_EXAMPLES = 5
-OUTNUMBERED = 100
-_WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
+Label = str | int | float | bool
+Place = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+Count = Annotated[int, msgspec.Meta(ge=0)] | Annotated[float, msgspec.Meta(ge=0, le=1e300)]
+
+MAX_SEED = 2**32 - 1
+MAX_SOURCE_CHARACTERS = 200
+
+
+class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What the history keeps of one change.
+
+    Attributes:
+        kind: the command that makes such a change, such as `learn`, `undo` or `rename`.
+        name: what it was done to: the data's name, or words such as "'a' to 'b'".
+        time: in ISO 8601.
+        source: who or what asked for it. It is the name, if nobody said.
+        version: the model's version after it, or 0 if it came with a merge.
+        examples, classes: how many of each it taught or took out.
+        by_model: whether a language model gave the labels, and not a person.
+        extends: the earlier lessons that this one was, grown. Their rows were not taught again.
+    """
+
+    kind: str
+    name: str
+    time: str
+    source: str = ""
+    version: Place = 0
+    examples: Count = 0
+    classes: Place = 0
+    by_model: bool = False
+    extends: tuple[Place, ...] = ()
+
+    @classmethod
+    def now(cls, kind: str, name: str, source: str | None = None, by_model: bool = False) -> Self:
+        if source and len(source) > MAX_SOURCE_CHARACTERS:
+            raise PerdureError(f"A source may have {MAX_SOURCE_CHARACTERS} characters.")
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        # A file's name can hold bytes that are not UTF-8.
+        name, source = (x.encode(errors="backslashreplace").decode() for x in (name, source or ""))
+        return cls(kind, name, time, source, by_model=by_model)
+
+    @property
+    def origin(self) -> str:
+        return self.source or self.name
+
+    def __str__(self) -> str:
+        size = f" ({self.examples:,} example{'s' * (self.examples != 1)})" if self.examples else ""
+        return f"{self.kind} {self.name}{size}"
+
+
+class OldLesson(msgspec.Struct, frozen=True):
+    """A lesson from before models had a record of rows, of which only a digest is known.
+
+    Attributes:
+        digest: of its labelled rows, in any order.
+        lesson: its place in the history.
+        examples: 0 if that is no longer known.
+        renamed: the present name of each of its labels that has been renamed since.
+        was_undone: whether these rows were subtracted, and not taught.
+    """
+
+    digest: str
+    lesson: Place = 0
+    examples: Count = 0
+    renamed: dict[str, str] = {}
+    was_undone: bool = False
 
 
 def problem_of(description: InputDescription, seed: int, device: str, classes: int = 0) -> Problem:
@@ -39,7 +100,7 @@ def problem_of(description: InputDescription, seed: int, device: str, classes: i
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Everything that has been learnt. A change gives a new one, so a failed change costs nothing.
+    """It never changes in place, so a failed change costs nothing and a reader never waits.
 
     Attributes:
         description: how rows of data become the learner's features.
@@ -48,9 +109,15 @@ class State:
         counts: the examples of each output, or their total weight, by its name.
         examples: the same for all rows.
         dropped: the classes that are still in the learner but are no longer predicted.
-        history, subtractions: the lessons that it holds, and the rows that were taken out.
+        aliases: the class that each name from before a rename means.
+        descriptions: of the classes that were declared, which stay without an example.
+        described: for each class, the text whose features the learner has as prior knowledge.
+        uses_names: whether a class without a description is described by its name.
+        pool: how many unlabelled rows it has learnt from.
+        record: the rows that it was taught.
+        old_lessons: those whose rows the record lacks.
+        history: every change, oldest first.
         calibration: what `calibrate` found on held-out rows.
-        labelling: how far the teaching page has come.
         stored_bytes: the size of the learner's state, if only what predicting needs was read.
     """
 
@@ -60,10 +127,15 @@ class State:
     counts: Mapping[str, float] = field(default_factory=dict)
     examples: float = 0
     dropped: frozenset[str] = frozenset()
-    history: History = field(default_factory=History)
-    subtractions: History = field(default_factory=History)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    described: Mapping[str, str] = field(default_factory=dict)
+    uses_names: bool = True
+    pool: int = 0
+    record: Record = field(default_factory=Record)
+    old_lessons: tuple[OldLesson, ...] = ()
+    history: tuple[Event, ...] = ()
     calibration: Calibration = field(default_factory=Calibration)
-    labelling: Labelling = field(default_factory=Labelling)
     stored_bytes: int | None = None
 
     @classmethod
@@ -79,8 +151,8 @@ class State:
         return f"{classes} from {self.examples:,} examples of {self.description}"
 
     def blank(self) -> "State":
-        """State of nothing, which reads its inputs as this does."""
-        return State(self.learner.blank(), self.description)
+        """The state of a model that knows nothing, and reads its inputs as this one does."""
+        return State(self.learner.blank(), self.description, uses_names=self.uses_names)
 
     @property
     def settings(self) -> LearnerSettings:
@@ -94,9 +166,40 @@ class State:
     def multi_label(self) -> bool:
         return self.learner.problem.multi_label
 
+    @property
+    def version(self) -> int:
+        """It rises with every change, going back included."""
+        return self.history[-1].version if self.history else 0
+
+    def as_version(self, version: int) -> "State":
+        if version == self.version or not self.history:
+            return self
+        latest = msgspec.structs.replace(self.history[-1], version=version)
+        return replace(self, history=(*self.history[:-1], latest))
+
+    @property
+    def unknown_examples(self) -> float:
+        """The weight of the taught rows that the record lacks."""
+        return as_count(round(max(self.examples - self.record.examples, 0), 6))
+
+    def require_whole(self) -> None:
+        if self.stored_bytes is not None:
+            raise PerdureError("This model was loaded only to predict. Load it whole to change it.")
+
+    # Classes
+
     @cached_property
     def names(self) -> list[str]:
         return list(self.counts)
+
+    @cached_property
+    def outputs(self) -> dict[str, int]:
+        return {name: output for output, name in enumerate(self.names)}
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """The class that each name means, be it a present name or an old one."""
+        return {**self.aliases, **{name: name for name in self.names}}
 
     @cached_property
     def predicted(self) -> list[int]:
@@ -112,8 +215,20 @@ class State:
     def class_names(self) -> list[str]:
         return [self.names[output] for output in self.predicted]
 
+    def class_named(self, label: Label) -> str:
+        name = label_text(label, "The class")
+        if name not in self.spellings:
+            nearest = difflib.get_close_matches(name, self.names, n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise PerdureError(
+                f"The model has no class {name!r}.{hint} It has {quoted(sorted(self.names), 12)}."
+            )
+        return self.spellings[name]
+
+    # Scores, in the order of `classes`
+
     def logits(self, features: np.ndarray) -> np.ndarray:
-        """float64 [rows, classes], in the order of `classes`."""
+        """float64 [rows, classes]."""
         return self.calibration.scaled(self.learner.logits(as_float64(features))[:, self.predicted])
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
@@ -129,232 +244,59 @@ class State:
         return logits
 
     def margins(self, features: np.ndarray) -> np.ndarray:
-        """Uncalibrated scores [rows, classes], in the order of `classes`."""
+        """Uncalibrated scores [rows, classes]."""
         return self.learner.margins(as_float64(features))[:, self.predicted]
 
-    def left_out(self, rows: Rows) -> np.ndarray:
+    def left_out(
+        self, features: np.ndarray, labels: Sequence[RowLabel], weights: np.ndarray | None = None
+    ) -> np.ndarray:
         """The `margins` that each of these taught rows would get, had it alone not been taught."""
         self.require_whole()
-        outputs = {name: output for output, name in enumerate(self.names)}
-        (examples,) = numbered([rows], outputs, Tally())
-        return self.learner.left_out(examples)[:, self.predicted]
+        rows = examples_of(features, labels, weights, self.outputs, self.multi_label)
+        return self.learner.left_out(rows)[:, self.predicted]
 
     def novelty(self, features: np.ndarray) -> np.ndarray:
         return self.learner.novelty(as_float64(features))
 
-    def taught(
-        self, lesson: Iterable[Rows], name: str, given: Iterable[Label] = ()
-    ) -> tuple["State", dict[str, float]]:
-        """The state after a lesson, and the lesson's examples per class.
+    # What rows were taught as
 
-        `given` holds the labels as the caller wrote them, where that was not as plain text.
-        """
-        learner, tally = self._fork(), Tally()
-        outputs = {name: output for output, name in enumerate(self.names)}
-        learner.teach(numbered(lesson, outputs, tally))
-        if not outputs:
-            raise PerdureError(f"No row of {name} has a label.")
-        written = {label_text(label): label for label in given}
-        added = [written.get(name, name) for name in list(outputs)[len(self.labels) :]]
-        after = replace(
-            self,
-            learner=learner,
-            labels=self._alike([*self.labels, *added]) if added else self.labels,
-            counts=_summed(outputs, self.counts, tally.counts),
-            examples=as_count(self.examples + tally.examples),
-            dropped=self.dropped.difference(tally.counts),
-            history=self.history.with_lesson(tally.lesson(name)),
-        )
-        return after, tally.counts
+    def taught_as(self, keys: np.ndarray) -> Iterator[RowLabel | None]:
+        """The present label of each row, or None for one that the record lacks."""
+        for place in self.record.taught(keys).label.tolist():
+            names = self.record.labels[place].now
+            yield None if not place else names if self.multi_label else names[0]
 
-    def repeats(self, earlier: "State") -> str | None:
-        """Words for the lesson of `earlier` that has the rows of this one's latest."""
-        return earlier.history.mention(self.history.lessons[-1])
 
-    def warn_of_changes(self, before: "State") -> None:
-        """Point out what the latest lesson did that its teacher may not expect."""
-        if back := sorted(before.dropped - self.dropped):
-            _warn(f"Dropped classes are predicted again, with their old examples: {_quoted(back)}.")
-        if rare := sorted(self._outnumbered() - before._outnumbered()):
-            _warn(
-                f"Classes with under {FEW_EXAMPLES} examples, beside one {OUTNUMBERED} times as "
-                f"large, may seldom be predicted: {_quoted(rare)}. Teach more examples of them."
-            )
+def examples_of(
+    features: np.ndarray,
+    labels: Sequence[RowLabel],
+    weights: np.ndarray | None,
+    outputs: Mapping[str, int],
+    multi_label: bool,
+) -> Examples:
+    """Rows as a learner takes them, with each class's output in place of its name."""
+    by_row = [names_of(label) for label in labels]
+    y = np.array([outputs[name] for names in by_row for name in names], np.int64)
+    if multi_label:
+        marked, y = y, np.zeros((len(by_row), len(outputs)), bool)
+        y[np.repeat(np.arange(len(by_row)), [len(names) for names in by_row]), marked] = True
+    is_plain = weights is None or (weights == 1).all()
+    return Examples(as_float64(features), y, len(outputs), None if is_plain else weights)
 
-    def _outnumbered(self) -> set[str]:
-        counts = self.counts
-        least = min(FEW_EXAMPLES, max(counts.values(), default=0) / OUTNUMBERED)
-        return {name for name, count in counts.items() if count < least} - self.dropped
 
-    def untaught(
-        self, lesson: Iterable[Rows], name: str, force: bool = False
-    ) -> tuple["State", dict[str, float]]:
-        """The state without a lesson, and the lesson's examples per class.
+def as_float64(features: np.ndarray) -> np.ndarray:
+    return np.array(features, np.float64, order="C")
 
-        Without its only lesson, it has no class.
-        """
-        learner, tally, old = self._fork(), Tally(), len(self.labels)
-        # Which class a label means depends on which lesson this is, and that is known only at
-        # its end. Until then its rows are subtracted from spare outputs.
-        spare: dict[str, int] = {}
-        learner.subtract(numbered(lesson, spare, tally, first=old))
-        rows = tally.lesson(name)
-        found = self.history.find(rows)
-        if not self.history.mention(rows) and (earlier := self.subtractions.mention(rows)):
-            raise PerdureError(
-                f"The rows of {name} were already subtracted ({earlier}), and subtracting them "
-                "twice would spoil the model. If a later lesson brought them back, undo that one."
-            )
-        if not found and not force:
-            raise PerdureError(
-                f"No lesson on the model's list has exactly the rows and labels of {name}, and "
-                "subtracting rows that were never taught would spoil it. If each of them was "
-                "taught, for instance as part of a larger lesson, force the undo (--force)."
-            )
-        renamed = found.renamed if found else {}
-        owners = [self._output(renamed.get(label, label)) for label in spare]
-        learner.regroup(np.array([*range(old), *owners]))
-        before = np.array(list(self.counts.values()), float)
-        left = before - np.bincount(owners, [tally.counts[label] for label in spare], old)
-        left[np.abs(left) < 1e-9 * before] = 0  # Weights round.
-        if wrong := sorted({*learner.overdrawn(), *np.flatnonzero(left < 0).tolist()}):
-            names = _quoted([self.names[output] for output in wrong])
-            raise PerdureError(f"{name} has rows that were never taught for {names}.")
-        subtractions = self.subtractions.with_lesson(rows)
-        if not (kept := left > 0).any():
-            return replace(
-                self.blank(), subtractions=subtractions, labelling=self.labelling
-            ), tally.counts
-        if not kept.all():
-            learner.regroup(np.where(kept, kept.cumsum() - 1, -1))
-        counts = {one: as_count(n) for one, n in zip(self.names, left.tolist(), strict=True) if n}
-        after = replace(
-            self,
-            learner=learner,
-            labels=tuple(label for label, keep in zip(self.labels, kept, strict=True) if keep),
-            counts=counts,
-            examples=as_count(max(self.examples - tally.examples, 0)),
-            dropped=self.dropped.intersection(counts),
-            history=self.history.without(rows),
-            subtractions=subtractions,
-        )
-        # Fails now, and not at the next prediction, if the sums are spoilt.
-        learner.logits(np.zeros((1, self.description.n_features)))
-        return after, tally.counts
 
-    def merged(self, other: "State", force: bool = False) -> "State":
-        """What one model would know that had been taught the lessons of both."""
-        learner = self._fork()
-        other.require_whole()
-        if why := self.description.difference(other.description):
-            raise PerdureError(f"These models cannot be merged: {why}.")
-        labels = dict(zip(self.names, self.labels, strict=True))
-        for name, label in zip(other.names, other.labels, strict=True):
-            labels.setdefault(name, label)
-        check_classes(len(labels), "The merged model")
-        outputs = {name: output for output, name in enumerate(labels)}
-        learner.absorb(other.learner, np.array([outputs[name] for name in other.names]))
-        if (shared := self.history.shared_with(other.history)) and not force:
-            raise PerdureError(
-                f"Both models were taught {listed(shared)}, which would count double. Undo that in "
-                "one of them first, or force the merge (--force)."
-            )
-        predicted = {*self.names} - self.dropped | {*other.names} - other.dropped
-        return replace(
-            self,
-            learner=learner,
-            labels=self._alike(list(labels.values())),
-            counts=_summed(labels, self.counts, other.counts),
-            examples=as_count(self.examples + other.examples),
-            dropped=frozenset(labels.keys() - predicted),
-            history=self.history + other.history,
-            subtractions=self.subtractions + other.subtractions,
-        )
-
-    def renamed(self, old: Label, new: Label, pool: bool = False) -> "State":
-        """With class `old` called `new`. If `new` is a class already, `pool` makes the two one."""
-        output, names, name = self._output(old), [*self.names], label_text(new, "The renamed class")
-        was, labels, learner = names[output], list(self.labels), self.learner
-        dropped = self.dropped - {was} | ({name} if was in self.dropped else set())
-        if name == was or name not in names:
-            labels[output], names[output] = new, name
-        elif not pool:
-            raise PerdureError(
-                f"There is a class {name!r} already. To add {was!r} to it, pool them (--pool)."
-            )
-        elif self.multi_label:
-            raise PerdureError(
-                "A multi-label model cannot pool two labels, since its sums do not tell which "
-                "rows had both. Drop one, or undo its lessons and teach them again."
-            )
-        else:
-            del labels[output], names[output]
-            places = {one: place for place, one in enumerate(names)}
-            learner = self._fork()
-            learner.regroup(np.array([places.get(one, places[name]) for one in self.names]))
-            dropped = dropped if {was, name} <= self.dropped else dropped - {name}
-        others = {one: count for one, count in self.counts.items() if one != was}
-        after = replace(
-            self,
-            learner=learner,
-            labels=self._alike(labels),
-            counts=_summed(names, others, {name: self.counts[was]}),
-            dropped=dropped,
-            history=self.history.after_renaming(was, name),
-            labelling=self.labelling.after_renaming(was, name),
-        )
-        calibration = self.calibration.after_renaming(self.class_names, after.class_names)
-        return replace(after, calibration=calibration)
-
-    def without_class(self, label: Label) -> "State":
-        name = self.names[self._output(label)]
-        if name in self.dropped:
-            raise PerdureError(f"The class {name!r} has been dropped already.")
-        if len(self.predicted) == 1:
-            raise PerdureError(f"{name!r} is the only class left, so it cannot be dropped.")
-        return replace(self, dropped=self.dropped | {name})
-
-    def _output(self, label: Label) -> int:
-        name, names = label_text(label, "The class"), self.names
-        if name not in names:
-            nearest = difflib.get_close_matches(name, names, n=1)
-            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            raise PerdureError(
-                f"The model has no class {name!r}.{hint} It has {_quoted(sorted(names), 12)}."
-            )
-        return names.index(name)
-
-    def require_whole(self) -> None:
-        if self.stored_bytes is not None:
-            raise PerdureError("This model was loaded only to predict. Load it whole to change it.")
-
-    def _fork(self) -> Learner:
-        self.require_whole()
-        return self.learner.fork()
-
-    def _alike(self, labels: Sequence[Label]) -> tuple[Label, ...]:
-        """One array cannot hold both numbers and text, so a mixture becomes one or the other."""
-        if are_alike(labels):
-            return tuple(labels)
-        if self.labels and not isinstance(self.labels[0], str):
-            if all(_WHOLE_NUMBER.fullmatch(label_text(label)) for label in labels):
-                return tuple(map(int, labels))
-            _warn("The labels are now of more than one type, so all are given back as text.")
-        return tuple(label if isinstance(label, str) else label_text(label) for label in labels)
+def as_count(examples: float) -> float:
+    """Rows add up to a whole number, and weights may not."""
+    return int(examples) if examples == int(examples) else float(examples)
 
 
 def are_alike(labels: Iterable[Label]) -> bool:
     """Whether all are text, all are numbers, or all are truth values."""
-    return len({(isinstance(label, str), isinstance(label, bool)) for label in labels}) == 1
+    return len({(isinstance(label, str), isinstance(label, bool)) for label in labels}) <= 1
 
 
-def _summed(names: Iterable[str], *counts: Mapping[str, float]) -> dict[str, float]:
-    return {name: as_count(sum(part.get(name, 0) for part in counts)) for name in names}
-
-
-def _quoted(names: Sequence[str], shown: int = 5) -> str:
+def quoted(names: Sequence[str], shown: int = 5) -> str:
     return listed([repr(name) for name in names], shown=shown)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PerdureWarning, stacklevel=4)

@@ -1,6 +1,7 @@
 """An estimator's `X`, `y` and `sample_weight`, checked by scikit-learn's conventions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,12 @@ import scipy.sparse
 from sklearn.utils import check_array, column_or_1d
 
 from perdure.classifier import plain_label
-from perdure.core.history import RowLabel
-from perdure.core.rows import Rows
+from perdure.core.state import Label
 from perdure.data.arrays import check_finite
 from perdure.data.description import InputDescription
-from perdure.data.labels import label_text, row_weights
-from perdure.data.rows import rows_per_chunk
+from perdure.data.labels import RowLabel, label_text, row_weights
+from perdure.data.rows import Rows, Source, rows_per_chunk
 from perdure.errors import PerdureError
-from perdure.store.schema import Label
 
 
 class Targets(NamedTuple):
@@ -32,35 +31,50 @@ class Targets(NamedTuple):
     declared: Sequence[Label] = ()
 
 
-def blocks(x: Any, description: InputDescription) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows, dense and checked."""
+def array_source(x: Any, description: InputDescription) -> Source:
+    """An array or a sparse matrix of features, in runs of rows that are dense and checked."""
     parts = description.blocks
     gaps = np.repeat([part.kind == "numbers" for part in parts], [part.width for part in parts])
-    size = rows_per_chunk(x.shape[1])
-    for start in range(0, x.shape[0], size):
-        rows = slice(start, start + size)
-        block = x[rows].toarray() if scipy.sparse.issparse(x) else x[rows]
-        check_finite(block, "X", start, gaps if parts else False)
-        yield rows, block
+
+    def rows() -> Iterator[Rows]:
+        for start in range(0, x.shape[0], size := rows_per_chunk(x.shape[1])):
+            block = x[start : start + size]
+            block = block.toarray() if scipy.sparse.issparse(block) else block
+            check_finite(block, "X", start, gaps if parts else False)
+            yield Rows.of_features(block, first=start)
+
+    return Source("X", description, ("row",), False, rows, lambda x: x.inputs[0], length=x.shape[0])
 
 
-def lesson(
-    x: Any, description: InputDescription, labels: Sequence[RowLabel], sample_weight: Any
-) -> Iterator[Rows]:
-    count = x.shape[0]
+def labelled(source: Source, labels: Sequence[RowLabel], sample_weight: Any) -> Source:
+    """`source` with the labels exactly as they are given, which a reader would tidy."""
+    count = source.length
     if len(labels) != count:
         raise PerdureError(
             f"X and y have inconsistent numbers of samples: {count} and {len(labels)}."
         )
-    weights = None
+    weights = np.ones(count)
     if sample_weight is not None:
         given = np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight
         weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
         if weights.shape != (count,):
             raise PerdureError(f"sample_weight has the shape {weights.shape}, but X {count} rows.")
         row_weights(weights, lambda row: f"Row {row}")
-    for rows, block in blocks(x, description):
-        yield Rows(block, labels[rows], None, None if weights is None else weights[rows])
+
+    def rows() -> Iterator[Rows]:
+        start = 0
+        for read in source.rows():
+            run, start = slice(start, start + len(read)), start + len(read)
+            usable = read.usable & (weights[run] > 0)
+            yield replace(read, labels=labels[run], weights=weights[run], usable=usable)
+
+    return replace(source, labelled=True, rows=rows)
+
+
+def are_texts(X: Any) -> bool:
+    """Whether `X` is a list, a series or a flat array that holds strings."""
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    return is_flat and any(isinstance(one, str) for one in X)
 
 
 def require_y(y: Any) -> None:

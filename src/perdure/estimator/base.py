@@ -1,7 +1,9 @@
 """What the two estimators share: their parameters, their `X`, and their lessons."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,24 +15,26 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from perdure.classifier import (
     Classifier,
     conflict,
-    lesson_taught,
     plain_label,
     starting_point,
+    warn,
 )
-from perdure.core.state import State, are_alike
+from perdure.core.changes import Teach
+from perdure.core.lessons import Lesson
+from perdure.core.state import Event, Label, State, are_alike
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
 from perdure.data.notices import listed
+from perdure.data.rows import Source
 from perdure.data.tables.memory import as_frame, is_mixed_frame
 from perdure.devices import checked_device
-from perdure.encoders.featuriser import frame_features
+from perdure.encoders.featuriser import open_source
 from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError
-from perdure.estimator.arguments import Targets, blocks, lesson, single_labels
+from perdure.estimator.arguments import Targets, are_texts, array_source, labelled, single_labels
 from perdure.learners.base import LearnerSettings
-from perdure.store import model_file
-from perdure.store.model_file import PathLike
-from perdure.store.schema import Label
+from perdure.storage import PathLike
+from perdure.store import stored
 
 NEVER = -1e30
 """The logit of a class that is declared but has no example. Differences from it stay finite."""
@@ -102,6 +106,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         fresh = self._twin().partial_fit(X, y, sample_weight=sample_weight)
         with self._writing:
             self._adopt(fresh)
+            self.__dict__.pop("_seen", None)
             return self._hold(fresh._taught)
 
     def partial_fit(
@@ -120,24 +125,33 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         """
         with self._writing:
             if before := self._state:
-                x, keywords = self._features(X, before.description)[1], self._keywords(before.seed)
+                source, keywords = (
+                    self._source(X, before.description, True),
+                    self._keywords(before.seed),
+                )
                 if why := conflict(before.settings, before.seed, keywords, before.learner.problem):
                     raise PerdureError(
                         f"This classifier was fitted with {why}. Call fit to start anew."
                     )
             else:
-                found, x = self._twin()._features(X)  # A refused call must record no width.
-                found = replace(found, multi_label=self._multi_label)
+                source = self._twin()._source(X, None, True)  # A refused call records no width.
+                found = replace(source.description, multi_label=self._multi_label)
                 before = starting_point(self._keywords(), found, checked_device(self.device))
             targets = self._targets(y)
             declared = [
                 *targets.declared,
                 *(() if classes is None else single_labels(classes).given),
             ]
-            rows = lesson(x, before.description, targets.by_row, sample_weight)
-            after, _ = lesson_taught(before, rows, "an array", "noted", targets.given)
-            self._declared = tuple(dict.fromkeys([*self._declared, *declared]))
-            return self._hold(after)
+            source = labelled(source, targets.by_row, sample_weight)
+            lesson = Lesson(before, source, adds_up=True, anonymous=True)
+            with self._changing(before) as draft:
+                draft.apply(
+                    Teach(lesson, list(targets.given), event=Event.now("learn", "an array"))
+                )
+                if lesson.repeated == lesson.new and before.learner.keeps_sums:
+                    warn("These rows were already taught, and now count double.")
+                self._declared = tuple(dict.fromkeys([*self._declared, *declared]))
+        return self
 
     def undo(
         self,
@@ -147,23 +161,21 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         force: bool = False,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Subtract a lesson exactly. With `force` the rows may be any that were taught."""
-        description, x = self._features(X, self._taught.description)
-        self._subtract(
-            lesson(x, description, self._targets(y).by_row, sample_weight), "X and y", force
-        )
+        """Take taught rows out exactly, from any lessons. `force` is as for `Model.undo`."""
+        with self._changing() as draft:
+            source = self._source(X, draft.state.description)
+            source = labelled(source, self._targets(y).by_row, sample_weight)
+            draft.undo(source, Event.now("undo", "an array"), force, anonymous=True)
         return self
 
     def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
         """Give a class another label. With `pool` that may be another class's, making them one."""
         with self._writing:
-            after, was = (
-                self._taught.renamed(plain_label(old), plain_label(new), pool),
-                label_text(old),
-            )
+            was = self._taught.class_named(plain_label(old))
+            super().rename(old, new, pool=pool)
             moved = (plain_label(new) if label_text(one) == was else one for one in self._declared)
             self._declared = tuple(moved)
-            return self._hold(after)
+            return self._hold(self._taught)
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Logits [rows, classes], or between two classes the second one's log-odds [rows]."""
@@ -182,11 +194,12 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
     @classmethod
     def load(cls, path: PathLike, device: str = "cpu") -> Self:
         """Read a model file. One that was taught text or images takes its encoder's features."""
-        state = model_file.load(path, checked_device(device))
+        path = Path(path).expanduser()
+        state = stored.load(path, checked_device(device)).state
         if state.multi_label != cls._multi_label:
             other = f"Continual{'MultiLabel' * state.multi_label}Classifier"
             raise PerdureError(f"{path} holds a model for {other}, not for {cls.__name__}.")
-        return cls._around(state, device)
+        return cls._around(state, device)._came_from(path)
 
     # What the two kinds do differently
 
@@ -208,16 +221,28 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         """The classes, and their scores [rows, classes]."""
         check_is_fitted(self)
         state, classes, places = self._outputs
-        x = self._features(X, state.description)[1]
-        scores = np.full((x.shape[0], len(classes)), NEVER)
-        for rows, block in blocks(x, state.description):
-            scores[rows, places] = score(state, block)
+        runs = list(map(partial(score, state), self._features(X, state)))
+        scores = np.full((sum(map(len, runs)), len(classes)), NEVER)
+        scores[:, places] = np.concatenate(runs)
         return classes, scores
+
+    def _features(self, X: ArrayLike, state: State) -> Iterator[np.ndarray]:
+        """Runs of rows. One without any input has the features 0."""
+        source = self._source(X, state.description)
+        for rows in source.rows():
+            features = np.zeros((len(rows), state.description.n_features))
+            features[rows.usable] = source.featurise(rows.take(rows.usable))
+            yield features
 
     @classmethod
     def _around(cls, state: State, device: str) -> Self:
-        stored, own = state.settings.stored(), cls._get_param_names()
-        settings = {name: value for name, value in stored.items() if name in own}
+        own, fit = cls._get_param_names(), state.calibration
+        settings = {name: value for name, value in state.settings.stored().items() if name in own}
+        if (fit.min_confidence or fit.max_novelty < 1) and not state.multi_label:
+            warn(
+                "The model has stored thresholds, but `predict` answers every row, as scikit-learn "
+                "expects. `answers` applies them, and gives None where the model is unsure."
+            )
         return cls(random_state=state.seed, device=device, **settings)._hold(state)
 
     @property
@@ -240,6 +265,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
         if state.labels:
             known = {label_text(label): label for label in self._declared}
+            known = {name: label for name, label in known.items() if name not in state.aliases}
             known |= dict(zip(state.names, state.labels, strict=True))
             kept = {name: label for name, label in known.items() if name not in state.dropped}
             labels = self._ordered(list(kept.values() if are_alike(kept.values()) else kept))
@@ -248,6 +274,9 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             self._outputs = Outputs(state, classes, [places[n] for n in state.class_names])
             self.class_count_ = np.array([state.counts.get(name, 0) for name in places])
             self.classes_ = classes
+        else:  # All was undone.
+            for name in ("classes_", "class_count_", "_outputs"):
+                self.__dict__.pop(name, None)
         return self
 
     def _keywords(self, drawn_seed: int | None = None) -> dict[str, Any]:
@@ -258,10 +287,8 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31) if drawn_seed is None else drawn_seed
         return chosen | {"seed": seed}
 
-    def _features(
-        self, X: Any, known: InputDescription | None = None
-    ) -> tuple[InputDescription, Any]:
-        """`X` as an array or a sparse matrix, with the columns in the order first taught."""
+    def _source(self, X: Any, known: InputDescription | None, teaching: bool = False) -> Source:
+        """The rows of `X`, with its columns in the order first taught."""
         frame, names = as_frame(X), list(known.columns or ()) if known else []
         present = [] if frame is None else list(frame.columns)
         if frame is not None and names not in ([], present) and str in map(type, present):
@@ -269,16 +296,21 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
                 raise PerdureError(f"X lacks columns that the classifier needs: {listed(missing)}.")
             X = frame.select(names).to_native()
         is_mixed = bool(known and known.mixed)
-        if frame is not None and (is_mixed or is_mixed_frame(X)):
+        if are_texts(X) if frame is None else is_mixed or is_mixed_frame(X):
             if known and known.encoders and not self._encoders:
                 self._encoders = Encoders()
-            return frame_features(X, known, self._encoders)
+            # With labels beside it, none of the frame's columns is taken for the label.
+            options = {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
+            options |= {"encoders": self._encoders, "cache": teaching, "teaching": teaching}
+            return replace(open_source(X, known=known, **options), length=len(X))
         gaps = bool(known.gaps or is_mixed) if known else frame is not None
         checks = _ARRAYS | {"ensure_all_finite": "allow-nan" if gaps else True}
         if known and is_mixed:  # Its features, as `perdure embed` gives them.
             if (x := check_array(X, **checks)).shape[1] != known.n_features:
                 raise PerdureError(f"X must be a data frame with the columns of {known}.")
-            return known, x
+            return array_source(x, known)
         x = validate_data(self, X, reset=known is None, **checks)
         columns = tuple(getattr(self, "feature_names_in_", ())) or None
-        return known or InputDescription("numbers", x.shape[1], columns=columns, gaps=gaps), x
+        return array_source(
+            x, known or InputDescription("numbers", x.shape[1], columns=columns, gaps=gaps)
+        )

@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perdure.core.state import State
+from perdure.core.state import Label, State
 from perdure.estimator.base import Estimator
 
 
 class ContinualClassifier(Estimator):
     """A classifier whose `partial_fit` takes new classes at any time.
 
-    `X` is an array, a sparse matrix, or a data frame of numbers, categories and texts, in which
-    cells may be empty. A call that is refused or interrupted leaves the classifier exactly as it
-    was, and any number of threads may teach it and predict with it.
+    `X` is an array, a sparse matrix, a list or a series of texts, or a data frame of numbers,
+    categories and texts, in which cells may be empty. A call that is refused or interrupted leaves
+    the classifier exactly as it was, and any number of threads may teach it and predict with it.
 
     Args:
         head: a closed-form learner, `exact`, `ncm`, `lda` or `fecam`; a network such as
@@ -45,3 +45,16 @@ class ContinualClassifier(Estimator):
         """The most probable label for each row."""
         classes, logits = self._scores(X, State.logits)
         return np.asarray(classes.take(logits.argmax(1)))
+
+    def answers(self, X: ArrayLike) -> list[Label | None]:
+        """As `predict`, but None for a row that fails the thresholds that `calibrate` stored."""
+        state = self._taught
+        fit, labels, found = state.calibration, state.classes, []
+        for features in self._features(X, state):
+            probabilities = state.probabilities(features)
+            is_sure = probabilities.max(1) >= fit.min_confidence
+            if fit.max_novelty < 1:
+                is_sure &= state.novelty(features) <= fit.max_novelty
+            pairs = zip(probabilities.argmax(1), is_sure, strict=True)
+            found += [labels[best] if sure else None for best, sure in pairs]
+        return found

@@ -34,8 +34,8 @@ from perdure.service.page_schemas import Pixels
 from perdure.service.schemas import Problem
 from perdure.service.served import Served, ServedBundle, ServedModel
 from perdure.service.tenants import Loaded, Tenants
-from perdure.store.model_file import PathLike
-from perdure.store.tensor_file import require_file
+from perdure.storage import PathLike
+from perdure.store.model_file import require_file
 
 WATCH_SECONDS = 0.25
 

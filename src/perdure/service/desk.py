@@ -3,22 +3,16 @@
 import copy
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from perdure.analysis.answers import best_guesses
-from perdure.analysis.batches import label_set
-from perdure.core.changes import Change, Learn, Skip, Undo
-from perdure.core.labelling import Step
-from perdure.core.reading import lesson_rows
-from perdure.core.rows import Rows
-from perdure.core.state import State
+from perdure.core.changes import Part, Teach
+from perdure.core.record import names_of
+from perdure.core.state import Event, State
 from perdure.data.labels import label_text
-from perdure.data.memory_source import Inline
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import page_schemas as schemas
@@ -92,8 +86,10 @@ class Desk:
 
     def _marks(self, state: State) -> dict[str, tuple[str, ...] | None]:
         """The labels of each item of this pool that has been dealt with. None is a skip."""
-        places, steps = self.pool.places, state.labelling.steps
-        return {name: step.labels for step in steps for name in step.items if name in places}
+        found = state.record.taught(np.array([int(x, 16) for x in self.pool.ids], np.uint64))
+        marks = {x: None for x in self._live.notes.get("skipped", {}) if x in self.pool.places}
+        pairs = zip(self.pool.ids, found.label.tolist(), strict=True)
+        return marks | {name: state.record.labels[label].now for name, label in pairs if label}
 
     def _open(self, state: State) -> np.ndarray:
         is_open = np.ones(len(self.pool.ids), bool)
@@ -111,17 +107,10 @@ class Desk:
             state = self._state(self._live.model)
         except Refusal as error:
             return progress.model_copy(update={"error": str(error)})
-        marks, step = list(self._marks(state).values()), self._last_step(state)
+        marks = list(self._marks(state).values())
         progress.ready, progress.size = True, len(self.pool.ids)
         progress.skipped, progress.labelled = marks.count(None), len(marks) - marks.count(None)
-        if step:
-            progress.last = schemas.LastStep(items=len(step.items), labels=step.labels)
         return progress
-
-    def _last_step(self, state: State) -> Step | None:
-        """A step on another pool cannot be taken back, since its features are not here."""
-        latest = state.labelling.steps[-1:]
-        return next((step for step in latest if self.pool.places.keys() >= {*step.items}), None)
 
     def next(self, first: list[str]) -> schemas.Items:
         (pool, chooser), state = self._parts, self._state(self._live.model)
@@ -161,38 +150,12 @@ class Desk:
 
     # Changing
 
-    def labelling(self, model: Model, verdict: schemas.Verdict) -> Change:
-        state, items = self._state(model), tuple(dict.fromkeys(verdict.items))
-        places = self.pool.find(items)
-        if not self._marks(state).keys().isdisjoint(items):
-            raise Refusal(409, "An item has been labelled or skipped already, perhaps elsewhere.")
-        if verdict.labels is None:
-            return Skip(Step(items))
-        labels = tuple(dict.fromkeys(label_text(one, "The request") for one in verdict.labels))
-        if len(labels) != 1 and not state.multi_label:
-            raise PerdureError(f"This model takes one label for an item, not {len(labels)}.")
-        step = Step(items, labels, taught_as=labels)
-        if len(items) == 1 and state.predicted:
-            (guess,) = best_guesses(state, self.pool.features[places])
-            step = replace(step, was_guessed=label_set(guess) == {*labels})
-        takes_name = state.description.kind == "text" and not state.multi_label
-        if verdict.teach_name and takes_name and labels[0] not in state.counts:
-            step = replace(step, name=" ".join(labels[0].replace("_", " ").split()) or None)
-        return Learn.of(LESSON_NAME, self._lesson(model, step), step)
-
-    def taking_back(self, model: Model, taken: list[str]) -> Change:
-        """Adds the items of the step that is taken back to `taken`."""
-        step = self._last_step(self._state(model))
-        if step is None:
-            raise Refusal(409, "There is no step on this pool to take back.")
-        taken += step.items
-        lesson = [] if step.labels is None else self._lesson(model, step)
-        return Undo.of(LESSON_NAME, lesson, force=False, of_step=True)
-
-    def _lesson(self, model: Model, step: Step) -> list[Rows]:
-        label = step.taught_as if self._state(model).multi_label else step.taught_as[0]
-        features = self.pool.features[self.pool.find(step.items)]
-        lesson = [Rows(features, [label] * len(features), [name.encode() for name in step.items])]
-        if step.name:
-            lesson += lesson_rows(model.read(Inline([step.name]), [label], "required"))
-        return lesson
+    def labelling(self, model: Model, verdict: schemas.Verdict) -> None:
+        items = tuple(dict.fromkeys(verdict.items))
+        if verdict.labels is not None:
+            labels = names_of(label_text(one, "The request") for one in verdict.labels)
+            keys = np.array([int(item, 16) for item in items], np.uint64)
+            features = self.pool.features[self.pool.find(items)]
+            part = Part(features, np.ones(len(keys)), keys, [labels] * len(keys))
+            with model._changing(self._state(model)) as draft:
+                draft.apply(Teach([part], event=Event.now("learn", LESSON_NAME)))

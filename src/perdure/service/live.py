@@ -2,19 +2,20 @@
 
 import asyncio
 import os
+import time
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from threading import BoundedSemaphore
+from threading import BoundedSemaphore, Lock
+from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from perdure.analysis.answers import novelty_or_none
-from perdure.core.changes import Change, Learn, folded
-from perdure.core.rows import Rows
+from perdure.core.changes import Change, apply
 from perdure.core.state import State
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
@@ -23,16 +24,37 @@ from perdure.model import Model
 from perdure.service.background import GoOn
 from perdure.service.limits import MAX_WAITING_CHANGES, Refusal, too_many
 from perdure.service.notices import noticing
-from perdure.service.schemas import Outcome
-from perdure.storage import locked
-from perdure.store import journal, model_file
+from perdure.storage import Busy, locked
+from perdure.store import journal, stored
+from perdure.store.model_file import Notes
+from perdure.store.stored import Stored
 
 FOLD_AT_CHANGES = 200
 """Every reader makes the journal's changes again, so it is kept short."""
 FOLD_AT_BYTES = 32_000_000
+FOLD_WHEN_IDLE_SECONDS = 2.0
+LOCK_SECONDS = 10.0
 
-Making = Callable[[Model], Change]
-"""Gives a change to the model as it is when the change has its turn."""
+Making = Callable[[Model], Any]
+"""Calls the methods of a copy of the model, as it is when its turn comes."""
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Done:
+    """The outcome of one request, which is on the disk.
+
+    Attributes:
+        result: what its `Making` gave.
+        repeated: whether its receipt was known, so that it was not carried out again.
+    """
+
+    result: Any
+    before: State | None
+    after: State | None
+    changes: list[Change]
+    notices: list[str]
+    repeated: bool = False
 
 
 class LiveModel:
@@ -41,26 +63,45 @@ class LiveModel:
     Args:
         path: the model file. If there is none, the first change makes it.
         new: the untaught model to start from in that case.
+        lazy: whether to leave the sums unread until the first change.
+
+    Attributes:
+        on_done: told of each request that changed the model, on the thread that changes it.
     """
 
-    def __init__(self, path: Path, new: Model, device: str, read_only: bool) -> None:
-        if not read_only and path.exists() and not os.access(path, os.W_OK):
-            raise PerdureError(f"{path} cannot be written to, so serve it read-only (--read-only).")
+    def __init__(
+        self, path: Path, new: Model, device: str, read_only: bool, lazy: bool = False
+    ) -> None:
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        for place in () if read_only else (path, folder):
+            if place.exists() and not os.access(place, os.W_OK):
+                raise PerdureError(f"{place} cannot be written to, so serve with --read-only.")
         self.path, self.model, self.read_only, self._device = path, new, read_only, device
-        self._journal: journal.Journal | None = None
-        self._seen: tuple[object, ...] = (None, None)
-        self._writer = ThreadPoolExecutor(1, "changes")
+        self.on_done: list[Callable[[Done], None]] = []
+        self._stored: Stored | None = None
+        self._seen: tuple[object, ...] | None = (None, None)
+        self._is_light, self._changed_at, self._asked_at = lazy or read_only, 0.0, 0.0
+        self._writer, self._folding = ThreadPoolExecutor(1, "changes"), Lock()
         self._places = BoundedSemaphore(MAX_WAITING_CHANGES)
         self._catch_up()
-
-    # Answering
 
     @property
     def taught(self) -> Model:
         model = self.model
         if not model.classes:
-            raise _untaught()
+            raise Refusal(409, "The model has no class yet. Teach it first.")
         return model
+
+    @property
+    def notes(self) -> Notes:
+        return self._stored.notes if self._stored else {}
+
+    def copy(self) -> bytes:
+        """A model file with every change that has been acknowledged."""
+        now = self._stored
+        if now is None or now.state.stored_bytes is not None:
+            now = stored.load(self.path)
+        return now.content()
 
     # Changing
 
@@ -69,123 +110,172 @@ class LiveModel:
         if not self.model.state:
             self.model = self.model.holding(self.model.state_for(description))
 
-    async def change(self, making: Making, receipt: str | None, may_repeat: bool = True) -> Outcome:
-        """Wait until the change has had its turn, and is on the disk.
+    def submit(
+        self, making: Making, receipt: str | None = None, notes: Notes | None = None
+    ) -> Future[Done]:
+        """Make all the changes of `making` as one step, or none.
 
         Args:
-            receipt: if the model has it already, nothing is changed.
-            may_repeat: whether a lesson may have the very rows of an earlier one.
+            receipt: `KEY:CONTENT`. If the model has it already, nothing is changed.
+            notes: to keep with the changes, where None removes one. `making` may still fill it.
         """
-        if not self._places.acquire(blocking=False):
-            raise too_many("changes", MAX_WAITING_CHANGES)
-        done = self._writer.submit(self._commit, making, receipt, may_repeat)
-        done.add_done_callback(lambda _: self._places.release())
-        return await asyncio.wrap_future(done)
+        return self._queued(lambda: self._commit(making, receipt, {} if notes is None else notes))
 
-    def note(self, change: Change) -> None:
-        """Make a change that no request waits for."""
-        self._writer.submit(self._commit, lambda _: change, None, True).result()
+    async def change(
+        self, making: Making, receipt: str | None = None, notes: Notes | None = None
+    ) -> Done:
+        """`submit`, and wait."""
+        return await asyncio.wrap_future(self.submit(making, receipt, notes))
+
+    def revert(self, version: int, source: str | None = None) -> Future[Done]:
+        """Take back the last change, provided that it made `version`."""
+
+        def reverted() -> Done:
+            with self._holding(), noticing() as notices:
+                if not (before := self.model.state) or before.version != version:
+                    raise Refusal(409, "The model has changed again since, so that stays.")
+                result = stored.revert(self.path, source=source)
+                self._catch_up()
+            return Done(result, before, self.model.state, [], notices)
+
+        return self._queued(reverted)
+
+    def amend(self, change: Change) -> Future[None]:
+        """Make a change that could be made again, such as a renewed pool, in memory alone.
+
+        It has no event. The next fold saves it, and another writer's change drops it.
+        """
+
+        def amended() -> None:
+            self._is_light = False
+            self._catch_up()
+            if self._stored:
+                _solve(after := apply(self._stored.state, change))
+                self._hold(replace(self._stored, state=after))
+
+        return self._queued(amended)
 
     def work(self, _: GoOn) -> None:
-        """Pick up another writer's change, and fold a journal that has grown long."""
+        """Pick up another writer's change, and fold the journal when it is long or all is quiet."""
         if self._stamp() != self._seen:
             self._writer.submit(self._catch_up).result()
-        state, position = self.model.state, self._journal
-        if state and position and not self.read_only:
-            is_long = state.labelling.in_journal >= FOLD_AT_CHANGES
-            if is_long or position.size >= FOLD_AT_BYTES:
-                self._writer.submit(self._fold).result()
+        now = self._stored
+        if now and now.journal and now.unfolded and not self.read_only:
+            is_idle = time.monotonic() - self._changed_at > FOLD_WHEN_IDLE_SECONDS
+            if is_idle or now.unfolded >= FOLD_AT_CHANGES or now.journal.size >= FOLD_AT_BYTES:
+                self._fold(lambda job: self._writer.submit(job).result())
+
+    def release(self) -> None:
+        """Fold the journal, and let the sums go until the next change."""
+
+        def lighten() -> None:
+            self._is_light, self._seen = True, None
+            self._catch_up()
+
+        if self._stored and self._stored.state.stored_bytes is None:
+            self._fold(lambda job: self._writer.submit(job).result())
+            self._writer.submit(lighten).result()
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._writer.shutdown(cancel_futures=True)
         try:
-            if not self.read_only and journal.read(self.path):
-                self._fold()
+            self._catch_up()
+            self._fold(lambda job: job())
         except (PerdureError, OSError) as error:
             message = (
                 f"The journal stays beside the model, since it could not be folded in. {error}"
             )
             warnings.warn(message, PerdureWarning, stacklevel=1)
 
-    def _commit(self, making: Making, receipt: str | None, may_repeat: bool) -> Outcome:
-        with locked(self.path), noticing() as notices:
-            self._catch_up()
-            unsettled = self.model
-            try:
-                is_made = not self._has(receipt) and self._make(making, receipt, may_repeat)
-            except BaseException:  # A refused first lesson does not settle the input.
-                self.model = unsettled
-                raise
-        state = self.model.state
-        return Outcome(
-            repeated=not is_made,
-            classes=len(self.model.classes),
-            examples=state.examples if state else 0,
-            notices=notices,
-        )
+    def _queued(self, job: Callable[[], Result]) -> Future[Result]:
+        if not self._places.acquire(blocking=False):
+            raise too_many("changes", MAX_WAITING_CHANGES)
+        asked = time.monotonic()
+
+        def in_turn() -> Result:
+            self._asked_at = asked
+            return job()
+
+        done = self._writer.submit(in_turn)
+        done.add_done_callback(lambda _: self._places.release())
+        return done
+
+    @contextmanager
+    def _holding(self, asked_at: float | None = None) -> Iterator[None]:
+        """Hold the model's lock, with the whole model as the disk has it."""
+        # A request that stood in the queue behind one that waited does not wait as long again.
+        waited = time.monotonic() - (asked_at or self._asked_at)
+        try:
+            with locked(self.path, max(LOCK_SECONDS - waited, 1)):
+                self._is_light = False
+                self._catch_up(writes=True)
+                yield
+        except Busy:
+            why = f"Another process has held the model for {LOCK_SECONDS:g} s. Try again later."
+            raise Refusal(503, why) from None
+
+    def _commit(self, making: Making, receipt: str | None, notes: Notes) -> Done:
+        with self._holding(), noticing() as notices:
+            before, changes = self.model.state, list[Change]()
+            if self._has(receipt):
+                return Done(None, before, before, changes, notices, repeated=True)
+            model = self.model.recording(changes)
+            result = making(model)
+            if receipt:
+                notes = {**notes, "receipts": dict([receipt.split(":")])}
+            if (after := model.state) and (changes or any(notes.values())):
+                _solve(after)
+                now = self._stored or Stored(self.path, after, {})
+                self._hold(now.changed(after, changes, notes))
+                self._seen, self._changed_at = self._stamp(), time.monotonic()
+        done = Done(result, before, self.model.state, changes, notices)
+        for tell in self.on_done if changes else ():
+            tell(done)
+        return done
 
     def _has(self, receipt: str | None) -> bool:
-        if not (receipt and (state := self.model.state)):
-            return False
-        key = receipt.partition(":")[0]
-        earlier = next((one for one in state.labelling.receipts if one.startswith(key)), None)
-        if earlier not in (None, receipt):
+        key, _, content = (receipt or "").partition(":")
+        earlier = self.notes.get("receipts", {}).get(key)
+        if earlier not in (None, content):
             raise Refusal(409, "That Idempotency-Key was used for another request. Use a new one.")
         return earlier is not None
 
-    def _make(self, making: Making, receipt: str | None, may_repeat: bool) -> bool:
-        change = msgspec.structs.replace(making(self.model), receipt=receipt)
-        before = self.model.state
-        if before is None:
-            raise _untaught()
-        after = change.made(before)
-        if isinstance(change, Learn):
-            if not may_repeat and (earlier := after.repeats(before)):
-                warnings.warn(
-                    f"These rows were already taught ({earlier}), so they were left out. To teach "
-                    "them again, force it, or send an Idempotency-Key.",
-                    PerdureWarning,
-                    stacklevel=1,
-                )
-                return False
-            after.warn_of_changes(before)
-        _solve(after)
-        if self._journal:
-            self._journal = self._journal.appended(change.encoded())
-        else:
-            self._journal, after = model_file.fold(self.path, after), folded(after)
-        self.model, self._seen = self.model.holding(after), self._stamp()
-        return True
+    def _fold(self, run: Callable[[Callable[[], None]], None]) -> None:
+        """This thread writes the files. Changes wait only while `run` puts them in place."""
 
-    def _fold(self) -> None:
-        with locked(self.path):
-            self._catch_up()
-            if (state := self.model.state) and state.labelling.in_journal:
-                self._journal = model_file.fold(self.path, state)
-                self.model = self.model.holding(folded(state))
-            else:  # It is void, or holds only a write that never finished.
-                journal.path_for(self.path).unlink(missing_ok=True)
-            self._seen = self._stamp()
+        def finish() -> None:
+            with self._holding(time.monotonic() - LOCK_SECONDS):
+                if self._stored:
+                    self._hold(commit(self._stored))
+                    self._seen = self._stamp()
 
-    def _catch_up(self) -> None:
-        stamp = self._stamp()  # Taken first, so that a change during the reading shows next time.
-        if stamp == self._seen:
+        with self._folding:
+            if (now := self._stored) and now.unfolded and not self.read_only:
+                # A lesson of another process removes the files, and folds the journal itself.
+                with suppress(FileNotFoundError), now.folding() as commit:
+                    run(finish)
+
+    def _hold(self, now: Stored) -> None:
+        self._stored, self.model = now, self.model.holding(now.state)
+
+    def _catch_up(self, writes: bool = False) -> None:
+        stamp, now = self._stamp(), self._stored  # First, so that a change meanwhile shows later.
+        needs_sums = now and now.state.stored_bytes is not None and not self._is_light
+        has_foreign_journal = writes and stamp[1] and not (now and now.unfolded)
+        if stamp == self._seen and not (needs_sums or has_foreign_journal):
             return
         if self.path.exists():
             try:
-                state, position = model_file.load_with_journal(
-                    self.path, self._device, to_predict=self.read_only
-                )
+                now = stored.load(self.path, self._device, self._is_light, writes)
             except PerdureError as error:
                 raise Refusal(503, str(error)) from error
-            model = self.model.holding(state)
-            _load_encoders(model, state.description)
-            _solve(state)
-            self.model, self._journal = model, position
-            if not self.read_only:
-                _prepare_for_lessons(state)
-        else:  # The file was removed, so the next change writes all of it.
-            self._journal = None
+            _load_encoders(self.model.holding(now.state), now.state.description)
+            _solve(now.state)
+            self._hold(now)
+            if not self._is_light:
+                _prepare_for_lessons(now.state)
+        elif now:  # The file was removed, so the next change writes all of it.
+            self._stored = replace(now, journal=None)
         self._seen = stamp
 
     def _stamp(self) -> tuple[object, ...]:
@@ -199,10 +289,6 @@ def _stamp_of(path: Path) -> tuple[int, int, int] | None:
     except FileNotFoundError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _untaught() -> Refusal:
-    return Refusal(409, "The model has no class yet. Teach it first.")
 
 
 def _load_encoders(model: Model, description: InputDescription) -> None:
@@ -226,4 +312,4 @@ def _prepare_for_lessons(state: State) -> None:
     if names := state.class_names[:1]:
         row = np.zeros((1, state.description.n_features))
         with suppress(PerdureError):  # The learner has none.
-            state.left_out(Rows(row, [tuple(names) if state.multi_label else names[0]]))
+            state.left_out(row, names)

@@ -15,7 +15,7 @@ from perdure.service.desk import Desk
 from perdure.service.held_out import HeldOut
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
-from perdure.service.routes import Key, receipt_of
+from perdure.service.routes import Key, outcome_of, receipt_of
 from perdure.service.schemas import Outcome
 from perdure.service.served import Served, ServedModel
 
@@ -42,9 +42,7 @@ def add_page(
     @app.get("/overview", tags=["answering"])
     def overview() -> page_schemas.Overview:
         """All that the page shows of the model and the pool."""
-        state = live and live.model.state
-        steps = state.labelling.steps if state else ()
-        guesses = [step.was_guessed for step in steps if step.was_guessed is not None]
+        guesses = []
         return page_schemas.Overview(
             **dict(served.summary()),
             read_only=not live or live.read_only,
@@ -84,15 +82,7 @@ def _pool(live: Callable[[], LiveModel], desk: Callable[[], Desk]) -> APIRouter:
     async def label(body: page_schemas.Verdict, key: Key = None) -> Outcome:
         """Teach items as one class, or skip them."""
         making = partial(desk().labelling, verdict=body)
-        return await live().change(making, receipt_of(key, "label", body))
-
-    @router.post("/take-back")
-    async def take_back(key: Key = None) -> page_schemas.TakenBack:
-        """Take back the last label, group or skip, and give its items."""
-        taken: list[str] = []
-        making = partial(desk().taking_back, taken=taken)
-        outcome = await live().change(making, receipt_of(key, "take back"))
-        return page_schemas.TakenBack(**dict(outcome), items=taken)
+        return outcome_of(await live().change(making, receipt_of(key, "label", body)))
 
     @router.get("/items/{item}/picture", **file_of("image/jpeg"))
     def picture(item: str) -> Response:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ import numpy as np
 
 from perdure.analysis.batches import with_whole_paths
 from perdure.analysis.sheets import as_cell, write_sheet
-from perdure.core.reading import row_keys
+from perdure.core.record import row_keys
 from perdure.data.pictures import Picture, open_picture, picture_name
 from perdure.data.rows import Chunk, Source
 from perdure.errors import PerdureError
@@ -50,8 +49,8 @@ class Pool:
         self._rows: list[tuple[Sequence[str], int | None]] = []
         self.places: dict[str, int] = {}
         parts, size = [], 0
-        for chunk in chunks:
-            parts.append(chunk.features[self._add(chunk)])
+        for chunk, rows in zip(chunks, source.rows(), strict=False):
+            parts.append(chunk.features[self._add(chunk, row_keys(source, rows)[rows.usable])])
             size += parts[-1].nbytes
             if len(self._rows) > MAX_POOL_ITEMS or size > MAX_POOL_BYTES:
                 raise PerdureError(
@@ -64,15 +63,15 @@ class Pool:
         self.features = np.concatenate(parts)
         self.ids = list(self.places)
 
-    def _add(self, chunk: Chunk) -> list[int]:
+    def _add(self, chunk: Chunk, found: np.ndarray) -> list[int]:
         """Take in a chunk, and give the places of its new items among its usable rows."""
         first = {column.role: values for column, values in reversed(chunk.encoded)}
-        keys, new = enumerate(row_keys(self._source.description, chunk)), []
+        keys, new = enumerate(found.tolist()), []
         for row, cells in enumerate(with_whole_paths(chunk)):
             place = None
             if chunk.usable[row]:
                 at, key = next(keys)
-                name = hashlib.blake2b(key, digest_size=10).hexdigest()
+                name = f"{key:016x}"
                 place = self.places.setdefault(name, len(self._items))
                 if place == len(self._items):
                     text, picture = (

@@ -4,13 +4,11 @@ import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request
 
-from perdure.core.changes import Change, Drop, Learn, Rename, Undo
-from perdure.core.reading import lesson_rows
-from perdure.core.rows import Rows
 from perdure.data.memory_source import Inline
 from perdure.data.rows import Source
 from perdure.errors import PerdureWarning
@@ -18,7 +16,7 @@ from perdure.model import Model
 from perdure.service import bodies, schemas
 from perdure.service.batching import Batcher
 from perdure.service.limits import unusable
-from perdure.service.live import LiveModel
+from perdure.service.live import Done, LiveModel
 from perdure.service.monitoring import Monitor
 from perdure.service.notices import noticing
 from perdure.service.served import Served, ServedModel
@@ -72,14 +70,17 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         target = live()
         body, inputs = await bodies.read(request, schemas.Lesson)
 
-        def making(model: Model) -> Change:
+        def making(model: Model) -> object:
             data = Inline(bodies.with_pictures(inputs, ServedModel(target).summary()))
-            source = model.read(data, body.labels, "required", **{} if model.state else reading)
-            target.expect(source.description)
-            return Learn.of(LESSON_NAME, _whole(source))
+            options = {} if model.state else reading
+            source = _whole(model.read(data, body.labels, "required", teaching=True, **options))
+            # Two requests with two keys are two customers, however alike they look.
+            adds_up = body.force or (key is not None and not source.description.identifies_rows)
+            return model.learn(source, force=adds_up)
 
-        receipt = receipt_of(key, "learn", inputs, body.labels)
-        return await target.change(making, receipt, may_repeat=body.force or key is not None)
+        return outcome_of(
+            await target.change(making, receipt_of(key, "learn", inputs, body.labels))
+        )
 
     @router.post("/undo", openapi_extra=described)
     async def undo(request: Request, key: Key = None) -> schemas.Outcome:
@@ -87,23 +88,23 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         target = live()
         body, inputs = await bodies.read(request, schemas.Lesson)
 
-        def making(_: Model) -> Change:
+        def making(model: Model) -> object:
             data = Inline(bodies.with_pictures(inputs, ServedModel(target).summary()))
-            lesson = _whole(target.taught.read(data, body.labels, "required"))
-            return Undo.of(LESSON_NAME, lesson, body.force)
+            return model.undo(_whole(target.taught.read(data, body.labels)), force=body.force)
 
-        return await target.change(making, receipt_of(key, "undo", inputs, body.labels))
+        return outcome_of(await target.change(making, receipt_of(key, "undo", inputs, body.labels)))
 
     @router.post("/classes/rename")
     async def rename(body: schemas.Renaming, key: Key = None) -> schemas.Outcome:
         """Give a class another name, or pool it with another class."""
-        change = Rename(body.old, body.new, body.pool)
-        return await live().change(lambda _: change, receipt_of(key, "rename", body))
+        making = partial(Model.rename, old=body.old, new=body.new, pool=body.pool)
+        return outcome_of(await live().change(making, receipt_of(key, "rename", body)))
 
     @router.post("/classes/drop")
     async def drop(body: schemas.Dropping, key: Key = None) -> schemas.Outcome:
         """Stop a class from being predicted."""
-        return await live().change(lambda _: Drop(body.label), receipt_of(key, "drop", body))
+        making = partial(Model.drop, label=body.label)
+        return outcome_of(await live().change(making, receipt_of(key, "drop", body)))
 
     return router
 
@@ -113,13 +114,23 @@ def receipt_of(key: str | None, *request: object) -> str | None:
     return key and ":".join(one.hexdigest() for one in hashes)
 
 
-def _whole(source: Source) -> list[Rows]:
+def outcome_of(done: Done) -> schemas.Outcome:
+    state = done.after
+    return schemas.Outcome(
+        repeated=done.repeated or not done.changes,
+        classes=len(state.predicted) if state else 0,
+        examples=state.examples if state else 0,
+        notices=done.notices,
+    )
+
+
+def _whole(source: Source) -> Source:
     """A request's rows, all of which must be usable."""
     with noticing() as notices:
-        chunks = list(source.chunks())
-    usable = [bool(one) for chunk in chunks for one in chunk.usable]
+        runs = list(source.rows())
+    usable = [bool(one) for rows in runs for one in rows.usable]
     if not all(usable):
         raise unusable(usable.index(False), notices)
     for notice in notices:
         warnings.warn(notice, PerdureWarning, stacklevel=1)
-    return list(lesson_rows(replace(source, chunks=lambda: iter(chunks))))
+    return replace(source, name=LESSON_NAME, rows=lambda: iter(runs))

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from perdure.errors import PerdureError
 from perdure.service.app import create_app
 from perdure.service.guards import Access
-from perdure.store.model_file import PathLike
+from perdure.storage import PathLike
 
 PATIENCE_SECONDS = 20
 """How long a stop waits for the requests that are under way."""

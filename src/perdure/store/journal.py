@@ -1,60 +1,164 @@
-"""The file beside a model that holds its latest changes, as docs/how-to/serve.md lays out.
+"""The file beside a served model that holds its latest changes, so that it need not be rewritten.
 
-Each line is a CRC-32, a space and JSON. The first names the model file that the others follow, by
-its checksum. So once a new model file is in place, an old journal is void without being touched.
+Each line is a CRC-32, a space and JSON: first a `Heading`, and then each `Entry`.
 """
 
 import errno
 import os
-import stat
+import secrets
+import warnings
 import zlib
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from typing import Any, Literal
 
-from perdure.errors import PerdureError
-from perdure.storage import flush
+import msgspec
+import numpy as np
+
+from perdure.core.changes import JOURNALLED, apply
+from perdure.core.state import Place, State
+from perdure.errors import PerdureError, PerdureWarning
+from perdure.storage import beside, duplicate, flush, replacing
+from perdure.store.model_file import ModelFile, Notes
+
+NOTES_KEPT = {"receipts": 10_000}
 
 
-def path_for(model: Path) -> Path:
-    target = model.resolve()
-    return target.with_name(f"{target.name}.journal")
+class Heading(msgspec.Struct, frozen=True):
+    """Says which model file the entries follow.
+
+    Attributes:
+        follows: that file's checksum.
+        id: by which a later model file says that it holds the entries. The first format had none.
+        first: the number of the first entry.
+        model_time, inode: the model file's time of change, and the journal's own inode, at the
+            start. If only the first differs now, a backup was copied over the model.
+    """
+
+    follows: str
+    id: str = ""
+    first: Place = 0
+    model_time: int = 0
+    inode: int = 0
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one request did.
+
+    Attributes:
+        number: counts the entries, so that a missing or a doubled line shows.
+        version: the model's, afterwards.
+        notes: values to set, where None removes one.
+    """
+
+    number: Place
+    version: Place
+    changes: list[JOURNALLED] = []
+    notes: dict[str, dict[str, Any]] = {}
+
+
+class _Array(msgspec.Struct, array_like=True):
+    dtype: Literal["<f4", "<f8", "<u8"]
+    shape: tuple[Place, ...]
+    content: bytes
+
+
+def _encoded(array: np.ndarray) -> _Array:
+    dtype: Any = {"uint64": "<u8", "float32": "<f4"}.get(array.dtype.name, "<f8")
+    return _Array(dtype, array.shape, array.astype(dtype).tobytes())
+
+
+def _decoded(_: type, stored: Any) -> np.ndarray:
+    array = msgspec.convert(stored, _Array)
+    return np.frombuffer(array.content, array.dtype).reshape(array.shape)
 
 
 @dataclass(frozen=True)
 class Journal:
-    """How far the journal of a model file has come.
+    """As much of a journal as follows a model file.
 
     Attributes:
-        model: the model file.
-        base: that file's checksum.
+        lines: the JSON of each entry that the model file lacks.
+        first: the number of the first of those.
         size: the bytes that count. Any beyond them are from a write that never finished.
+        damage: what is wrong with the line after the last of `lines`.
     """
 
     model: Path
-    base: str
+    heading: Heading
+    lines: tuple[bytes, ...] = ()
+    first: int = 0
     size: int = 0
+    damage: str | None = None
 
-    def appended(self, entry: bytes) -> "Journal":
-        """Add one line of JSON, and wait until it is on the disk. Hold the model's lock."""
-        path = path_for(self.model)
-        lines = _line(entry) if self.size else _line(_heading(self.base)) + _line(entry)
-        if not self.size:  # A reader may still have a void journal open.
-            path.unlink(missing_ok=True)
-        mode = stat.S_IMODE(self.model.stat().st_mode)  # The model may be private.
-        path.touch(mode)
+    @property
+    def end(self) -> tuple[str, int]:
+        """What a model file that holds all of it has as `folded`."""
+        return self.heading.id or self.heading.follows, self.first + len(self.lines)
+
+    def replayed(self, at: int, state: State, notes: Notes) -> tuple[State, Notes]:
+        """After the entry `lines[at]`."""
+        try:
+            if not self.heading.id:
+                from perdure.store.migrate import replayed_first_journal
+
+                return replayed_first_journal(self.lines[at], state, notes)
+            entry = msgspec.json.decode(self.lines[at], type=Entry, dec_hook=_decoded)
+            if entry.number != self.first + at:
+                raise PerdureError("a line before it is missing, or it is there twice")
+            for change in entry.changes:
+                state = apply(state, change)
+        except (LookupError, TypeError, ValueError, msgspec.DecodeError) as error:
+            raise self.damaged(at, str(error).rstrip(".")) from error
+        return state.as_version(entry.version), noted(notes, entry.notes)
+
+    def damaged(self, at: int, why: str) -> "DamagedJournal":
+        line = self.first - self.heading.first + at + 1 + bool(self.size)
+        return DamagedJournal(
+            f"Line {line} of {path_for(self.model)} is damaged: {why}. `perdure revert` keeps the "
+            "changes before that line, and sets the journal aside."
+        )
+
+    def appended(self, version: int, changes: Sequence[Any], notes: Notes) -> "Journal":
+        """Add an entry, and wait until it is on the disk. Hold the model's lock."""
+        plain = {topic: dict(values) for topic, values in notes.items()}
+        entry = Entry(self.end[1], version, list(changes), plain)
+        line, path = msgspec.json.encode(entry, enc_hook=_encoded), path_for(self.model)
+        if not self.size:
+            return started(self.model, self.heading.follows, self.first, [line])
         try:
             with path.open("ab") as file:
                 file.truncate(self.size)
-                file.write(lines)
+                size = self.size + file.write(_checked(line))
             flush(path)
         except OSError:  # The caller is told of a failure, so no reader may count the line.
             os.truncate(path, self.size)
             raise
-        if not self.size:
-            with suppress(OSError):  # Windows and some network drives cannot flush a folder.
-                flush(path.parent, os.O_RDONLY)
-        return Journal(self.model, self.base, self.size + len(lines))
+        return replace(self, lines=(*self.lines, line), size=size)
+
+
+class DamagedJournal(PerdureError):
+    pass
+
+
+def started(model: Path, checksum: str, first: int = 0, lines: Sequence[bytes] = ()) -> Journal:
+    """A new journal, in place of one that the model file holds. Without lines it has no file."""
+    path, heading = path_for(model), Heading(checksum, secrets.token_hex(8), first)
+    if not lines:
+        path.unlink(missing_ok=True)
+        return Journal(model, heading, first=first)
+    os.utime(model)  # No earlier copy has this time, even one that kept the file's.
+    with replacing(path, like=model) as scratch:
+        marks = {"model_time": model.stat().st_mtime_ns, "inode": scratch.stat().st_ino}
+        heading = msgspec.structs.replace(heading, **marks)
+        size = scratch.write_bytes(b"".join(map(_checked, [msgspec.json.encode(heading), *lines])))
+    return Journal(model, heading, tuple(lines), first, size)
+
+
+def path_for(model: Path) -> Path:
+    return beside(model, "journal")
 
 
 def read(model: Path) -> bytes:
@@ -67,28 +171,61 @@ def read(model: Path) -> bytes:
         return b""
 
 
-def parsed(model: Path, base: str, content: bytes) -> tuple[Journal, list[bytes]]:
-    """The entries of `content` that follow the model file whose checksum is `base`."""
-    *lines, _unfinished = content.split(b"\n")
-    entries = [line.partition(b" ")[2] for line in lines]
-    for number, (line, entry) in enumerate(zip(lines, entries, strict=True), 1):
-        if _line(entry) != line + b"\n":
-            raise damaged(model, number, "its checksum does not match")
-    if entries[:1] != [_heading(base)]:
-        return Journal(model, base), []
-    return Journal(model, base, sum(len(line) + 1 for line in lines)), entries[1:]
+def following(model: Path, file: ModelFile, content: bytes) -> Journal | None:
+    """What `content` adds to the model file, or None if it is the journal of another."""
+    empty = Journal(model, Heading(file.checksum, "none"))
+    *whole, _unfinished = content.split(b"\n")
+    lines = [line.partition(b" ")[2] for line in whole]
+    sound = next((n for n, x in enumerate(lines) if _checked(x) != whole[n] + b"\n"), len(lines))
+    damage = "its checksum does not match" if sound < len(lines) else None
+    if not sound:
+        return replace(empty, damage=damage)
+    try:
+        heading = msgspec.json.decode(lines[0], type=Heading)
+    except msgspec.DecodeError:
+        return replace(empty, damage="the line before it is missing")
+    journal, (folded, until) = replace(empty, heading=heading), file.header.folded
+    if heading.follows == file.checksum and not _was_copied_over(model, heading):
+        until = heading.first
+    elif folded != journal.end[0]:
+        return None
+    size = sum(len(line) + 1 for line in whole[:sound])
+    if not (entries := tuple(lines[1 + until - heading.first : sound])) and not damage:
+        return empty
+    return replace(journal, lines=entries, first=until, size=size, damage=damage)
 
 
-def damaged(model: Path, line: int, why: str) -> PerdureError:
-    return PerdureError(
-        f"Line {line} of {path_for(model)} is damaged: {why}. Remove that line and those after it "
-        "to open the model without their changes."
-    )
+def _was_copied_over(model: Path, heading: Heading) -> bool:
+    try:
+        now, journal = model.stat(), path_for(model).stat()
+    except FileNotFoundError:  # It has been folded in since it was read.
+        return False
+    is_as_started = now.st_mtime_ns == heading.model_time or journal.st_ino != heading.inode
+    return not is_as_started and now.st_ctime_ns >= journal.st_mtime_ns
 
 
-def _heading(base: str) -> bytes:
-    return b'{"follows":"%s"}' % base.encode()
+def set_aside(model: Path, why: str, keep: bool = False) -> None:
+    """Move a journal that cannot be folded in to a name of its own, or with `keep` copy it."""
+    if not read(model):
+        return
+    names = (beside(model, f"journal.{number}") for number in count(1))
+    duplicate(path_for(model), aside := next(name for name in names if not name.exists()))
+    if not keep:
+        path_for(model).unlink()
+    warnings.warn(f"The model's journal {why}. It is set aside as {aside}.", PerdureWarning, 2)
 
 
-def _line(entry: bytes) -> bytes:
-    return b"%08x %s\n" % (zlib.crc32(entry), entry)
+def noted(notes: Notes, changed: Mapping[str, Mapping[str, Any]]) -> Notes:
+    after = dict(notes)
+    for topic, values in changed.items():
+        kept = {**notes.get(topic, {}), **values}
+        for key in [*kept][: -NOTES_KEPT.get(topic, len(kept))]:
+            del kept[key]
+        for key in (key for key, value in values.items() if value is None):
+            kept.pop(key, None)
+        after[topic] = kept
+    return after
+
+
+def _checked(line: bytes) -> bytes:
+    return b"%08x %s\n" % (zlib.crc32(line), line)

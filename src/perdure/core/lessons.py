@@ -1,0 +1,364 @@
+"""From data to a change: what a model's record makes of the rows that it is shown.
+
+Only the rows that differ from the record are encoded. docs/concepts/record.md has the rules.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from perdure.core.changes import Part
+from perdure.core.record import ROUNDING, Entries, Names, names_of, row_keys
+from perdure.core.state import State, quoted
+from perdure.data.notices import listed
+from perdure.data.rows import Rows, Source
+from perdure.errors import PerdureError
+
+MAX_POOL_ROWS = 20_000
+_ROWS_KEPT = 20_000
+"""Up to so many rows stay in memory for a second pass. More are read again."""
+
+Weights = dict[Names, float]
+
+
+class Row(NamedTuple):
+    """A usable row. `number` counts those, and `position` is what a message calls it."""
+
+    number: int
+    position: int
+    key: int
+    label: Names | None
+    weight: float
+
+
+class Step(NamedTuple):
+    """Some of a row's weight goes from what it `was` to `label`. None is outside the model."""
+
+    row: Row
+    weight: float
+    label: Names | None
+    was: Names | None
+
+
+class Sheet:
+    """The usable rows of a source, with their keys. Some can be held back, and encoded later."""
+
+    def __init__(self, source: Source, state: State) -> None:
+        self.source, self._spellings = source, state.spellings
+        self.held: dict[int, list[Row]] = defaultdict(list)
+        self._kept: list[tuple[int, Rows]] | None = []
+        self._size = 0
+
+    def __iter__(self) -> Iterator[tuple[int, Rows, np.ndarray]]:
+        """Each run of rows, after the number of its first, and their keys."""
+        for first, rows in self._numbered():
+            yield first, rows, row_keys(self.source, rows)
+
+    def _numbered(self) -> Iterator[tuple[int, Rows]]:
+        first = 0
+        for read in self.source.rows():
+            if len(rows := read.take(read.usable)):
+                yield first, rows
+                first += len(rows)
+
+    def labels(self, rows: Rows) -> list[Names | None]:
+        """Each row's classes, by their present names."""
+        given = rows.labels or [None] * len(rows)
+        named = {one: names_of(one) for one in {*given} if one is not None}
+        meant = {one: names_of(self._spellings.get(x, x) for x in named[one]) for one in named}
+        return [meant.get(one) for one in given]
+
+    def hold(self, first: int, rows: Rows, keys: np.ndarray, which: np.ndarray) -> None:
+        if not which.any():
+            return
+        columns = (rows.positions.tolist(), keys.tolist(), self.labels(rows), _weights(rows))
+        for at in np.flatnonzero(which).tolist():
+            row = Row(first + at, *(column[at] for column in columns))
+            self.held[row.key].append(row)
+        self._size += len(rows)
+        if self._kept is not None:
+            self._kept = [*self._kept, (first, rows)] if self._size <= _ROWS_KEPT else None
+
+    def hold_all(self) -> None:
+        for first, rows, keys in self:
+            self.hold(first, rows, keys, np.ones(len(rows), bool))
+
+    @property
+    def keys(self) -> np.ndarray:
+        """Of the rows that are held back."""
+        return np.array([*self.held], np.uint64)
+
+    def features(self, wanted: Sequence[Row]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of `wanted`, which are in the order of the data, and their features."""
+        numbers, done = np.array([row.number for row in wanted]), 0
+        runs = iter(self._numbered() if self._kept is None else self._kept)
+        while done < len(wanted):
+            first, rows = next(runs, (0, None))
+            stop = 0 if rows is None else int(numbers.searchsorted(first + len(rows)))
+            picked = None if rows is None else rows.take(numbers[done:stop] - first)
+            if picked is None or (
+                self._kept is None
+                and row_keys(self.source, picked).tolist() != [x.key for x in wanted[done:stop]]
+            ):
+                raise PerdureError(f"{self.source.name} changed while it was being read.")
+            if stop > done:
+                yield slice(done, stop), self.source.featurise(picked)
+            done = stop
+
+    def parts(self, steps: Iterable[Step], recorded: bool = True) -> Iterator[Part]:
+        ordered = sorted(steps, key=lambda step: step.row.number)
+        for run, features in self.features([step.row for step in ordered]):
+            kinds = defaultdict(list)
+            for at, step in enumerate(ordered[run]):
+                kinds[step.label is None, step.was is None].append(at)
+            for _, places in sorted(kinds.items()):  # What is added comes before what is undone.
+                alike = (ordered[run.start + at] for at in places)
+                rows, weights, labels, were = zip(*alike, strict=True)
+                yield Part(
+                    features[places],
+                    np.array(weights, float),
+                    np.array([row.key for row in rows], np.uint64) if recorded else None,
+                    None if labels[0] is None else list(labels),
+                    None if were[0] is None else list(were),
+                )
+
+    def naming(self, rows: Sequence[Row]) -> str:
+        """Words for some rows, as in "2 rows of a.csv (row 7, row 9)"."""
+        places = [f"{self.source.unit} {row.position}" for row in sorted(rows)]
+        return f"{len(rows):,} row{'s' * (len(rows) != 1)} of {self.source.name} ({listed(places)})"
+
+
+class Lesson:
+    """The parts of a `Teach` that makes a model hold `source`. It can be iterated once.
+
+    Args:
+        adds_up: whether a row that is known under the same label counts once more.
+        by_model: whether a language model gave the labels. They then never replace a person's.
+        anonymous: whether to take even texts and pictures for rows that may look alike.
+
+    Attributes:
+        new, known, relabelled: how many rows were which, once the parts have been taken.
+        repeated: how many of the new rows look like taught ones, and add up.
+        confirmed: how many of the known ones had their label from a language model until now.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        source: Source,
+        adds_up: bool = False,
+        by_model: bool = False,
+        anonymous: bool = False,
+    ) -> None:
+        self._state, self._sheet = state, Sheet(source, state)
+        self._adds_up, self._by_model = adds_up, by_model
+        self._has_identity = state.description.identifies_rows and not anonymous
+        self.new = self.known = self.relabelled = self.repeated = self.confirmed = 0
+
+    def __iter__(self) -> Iterator[Part]:
+        state, sheet, has_identity = self._state, self._sheet, self._has_identity
+        for first, rows, keys in sheet:
+            is_known = state.record.holds(keys)
+            if self._adds_up and not has_identity:
+                self.repeated += int(is_known.sum())
+                is_known[:] = False
+            sheet.hold(first, rows, keys, is_known)
+            if len(new := rows.take(~is_known)):
+                self.new += len(new)
+                labels = [names or () for names in sheet.labels(new)]
+                features = sheet.source.featurise(new)
+                yield Part(features, np.array(_weights(new)), keys[~is_known], labels)
+        if not (self.new or sheet.held):
+            raise PerdureError("The lesson has no row to learn: every weight is zero.")
+        if not sheet.held:
+            return
+        found, grown = state.record.find(sheet.keys), set[int]()
+        found = found.take(found.weight > 0)
+        if not has_identity:
+            grown = _grown_lessons(state, found, sheet.held)
+            found = found.take(np.isin(found.lesson, [*grown]))
+        steps, unchanged = self._steps(found)
+        if not state.learner.keeps_sums and (self.new or steps):
+            steps += unchanged  # A network that saw only the new rows would forget the others.
+        yield from sheet.parts(steps)
+        yield Part(np.zeros((0, 0)), np.zeros(0), extends=tuple(grown))
+
+    def _steps(self, found: Entries) -> tuple[list[Step], list[Step]]:
+        """What makes the held rows replace the entries `found`, and the rows that need nothing."""
+        state, steps, unchanged = self._state, [], []
+        taught = _weights_by_key(state, found)
+        of_model = np.array([state.history[at].by_model for at in found.lesson.tolist()], bool)
+        by_person = set(found.key[~of_model].tolist())
+        for key, rows in self._sheet.held.items():
+            left = taught[key]
+            if self._by_model and key in by_person:
+                self.known += len(rows)
+                continue
+            if self._adds_up and left.keys() == {row.label for row in rows}:
+                self.repeated, left = self.repeated + len(rows), {}
+            kept = [_taken(left, row.label or (), row.weight) for row in rows]
+            for row, same in zip(rows, kept, strict=True):
+                if same:  # A person who confirms a model's label makes it their own.
+                    is_theirs = self._by_model or key in by_person
+                    self.confirmed += not is_theirs
+                    (unchanged if is_theirs else steps).append(Step(row, same, *[row.label] * 2))
+                rest = row.weight - same
+                for was in [*left]:
+                    if moved := _taken(left, was, rest * (rest > ROUNDING * row.weight)):
+                        steps.append(Step(row, moved, row.label, was))
+                        rest -= moved
+                if rest > ROUNDING * row.weight:
+                    steps.append(Step(row, rest, row.label, None))
+                is_moved = rest < row.weight - same
+                self.relabelled += is_moved
+                self.known += bool(same) and not is_moved
+                self.new += not (same or is_moved)
+            steps += [Step(rows[0], weight, None, was) for was, weight in left.items()]
+        return steps, unchanged
+
+
+def _grown_lessons(state: State, found: Entries, held: Mapping[int, list[Row]]) -> set[int]:
+    """The earlier lessons all of whose rows are `held`, where rows have no identity.
+
+    Rows that look like no other may have been corrected, as long as most have their old label.
+    """
+    entries = state.record.entries
+    sizes = np.bincount(entries.lesson, entries.weight.clip(0), len(state.history))
+    shared = np.bincount(found.lesson, found.weight, len(state.history))
+    free: dict[int, Weights] = {key: Counter() for key in held}  # type: ignore[misc]
+    for row in (row for rows in held.values() for row in rows):
+        free[row.key][row.label or ()] += row.weight
+    entries_of, grown = Counter(found.key.tolist()), set[int]()
+    for lesson in np.flatnonzero((shared > 0) & (shared >= sizes * (1 - ROUNDING))).tolist():
+        earlier = [one for one in state.history[lesson].extends if sizes[one]]
+        taught = _weights_by_key(state, found.take(found.lesson == lesson))
+        left, corrected = {key: dict(free[key]) for key in taught}, 0.0
+        for key, weights in taught.items():
+            for names, weight in weights.items():
+                if _taken(left[key], names, weight) < weight * (1 - ROUNDING):
+                    corrected += weight if len(held[key]) == entries_of[key] == 1 else np.inf
+        if grown.issuperset(earlier) and corrected < sizes[[lesson, *earlier]].sum() / 2:
+            free |= left
+            grown.add(lesson)
+    return grown
+
+
+class Undoing(NamedTuple):
+    """The parts of a `Teach` that takes rows out, and words on those that it leaves in.
+
+    `is_vouched_for` says that some rows go on the user's word, since the record lacks them.
+    """
+
+    parts: Iterator[Part]
+    notice: str | None
+    is_vouched_for: bool
+
+
+def undoing(
+    state: State, source: Source, force: bool = False, erase: bool = False, anonymous: bool = False
+) -> Undoing:
+    """Take out the rows of `source`. One without a label goes whatever it was taught as.
+
+    Args:
+        force: whether to take out rows that have another label now, and to trust that rows which
+            the record lacks were taught before the model had one.
+        erase: the same for other labels, and rows that an earlier undo took are no mistake.
+        anonymous: as for `Lesson`.
+    """
+    if not state.learner.keeps_sums:
+        state.learner.subtract([])  # It refuses, in its own words.
+    sheet, table = Sheet(source, state), state.record.labels
+    sheet.hold_all()
+    found = state.record.find(sheet.keys)
+    taught = _weights_by_key(state, found)
+    # A lesson's file still has the names that its classes had then.
+    renamed = {
+        (key, table[label].given): table[label].now
+        for key, label in zip(found.key.tolist(), found.label.tolist(), strict=True)
+    }
+    steps, unknown, others = [], [], []
+    has_identity = state.description.identifies_rows and not anonymous
+    for key, rows in sheet.held.items():
+        left, labels = taught[key], {*taught[key]}
+        for row in rows:
+            label = row.label if row.label in labels else renamed.get((key, row.label or ()))
+            if label is None and labels and not (force or erase or row.label is None):
+                (others if has_identity else unknown).append(row)
+            elif has_identity and labels:  # It counts once, so all of it goes.
+                gone = [*left] if label is None or erase else [label] * (label in left)
+                steps += [Step(row, left.pop(was), None, was) for was in gone]
+            elif weight := _taken(left, was := label or next(iter(left), ()), row.weight):
+                steps.append(Step(row, weight, None, was))
+            else:
+                unknown.append(row)
+    is_vouched = force and state.unknown_examples and all(x.label is not None for x in unknown)
+    undone = {event.examples for event in state.history if event.kind == "undo"}
+    are_gone = sum(row.weight for row in unknown) in undone or (
+        (steps or undone) and not state.unknown_examples
+    )
+    if erase and are_gone:
+        unknown = []
+    if unknown and not is_vouched:
+        raise _never_taught(state, sheet, unknown)
+    notice = None
+    if others:
+        now = quoted(["|".join(names) for row in others[:9] for names in taught[row.key]] or [""])
+        notice = f"{sheet.naming(others)} had been given another label since ({now})"
+        if not (steps or unknown):
+            raise PerdureError(f"Nothing was undone: {notice}. Leave the labels out, or force it.")
+        notice = f"Left in the model: {notice}."
+    vouched = [Step(row, row.weight, None, row.label) for row in unknown]
+    for name in {name for step in vouched for name in step.was or ()}:
+        state.class_named(name)
+    parts = sheet.parts(steps), sheet.parts(vouched, recorded=False)
+    return Undoing((part for some in parts for part in some), notice, bool(vouched))
+
+
+def _never_taught(state: State, sheet: Sheet, rows: Sequence[Row]) -> PerdureError:
+    message = f"The model was never taught {sheet.naming(rows)}, or no longer holds that"
+    if state.unknown_examples:
+        message = (
+            f"The model has no record of {sheet.naming(rows)}. {state.unknown_examples:,} of its "
+            "examples are from before it kept one. If these are among them, with these labels, "
+            "force the undo (--force)"
+        )
+    return PerdureError(f"{message}. Nothing was changed.")
+
+
+def pool_features(state: State, source: Source) -> np.ndarray:
+    """[rows, features] of a pool's distinct untaught rows, or of a sample that their keys pick."""
+    sheet = Sheet(source, state)
+    for first, rows, keys in sheet:
+        sheet.hold(first, rows, keys, ~state.record.holds(keys))
+        if len(sheet.held) > 2 * MAX_POOL_ROWS:
+            for key in sorted(sheet.held)[MAX_POOL_ROWS:]:
+                del sheet.held[key]
+    picked = sorted(sheet.held[key][0] for key in sorted(sheet.held)[:MAX_POOL_ROWS])
+    nothing = np.zeros((0, state.description.n_features), np.float32)
+    features = np.concatenate([nothing, *(part for _, part in sheet.features(picked))])
+    return np.asarray(features[np.argsort(np.array([row.key for row in picked], np.uint64))])
+
+
+def _weights(rows: Rows) -> list[float]:
+    return [1.0] * len(rows) if rows.weights is None else list(rows.weights.tolist())
+
+
+def _weights_by_key(state: State, entries: Entries) -> dict[int, Weights]:
+    weights: dict[int, Weights] = defaultdict(dict)
+    columns = (entries.key, entries.label, entries.weight.clip(0))
+    for key, label, weight in zip(*(column.tolist() for column in columns), strict=True):
+        names = state.record.labels[label].now
+        weights[key][names] = weights[key].get(names, 0) + weight
+    return weights
+
+
+def _taken(weights: Weights, names: Names, most: float) -> float:
+    """Take up to `most` out of `weights[names]`, and give how much that was."""
+    had = weights.get(names, 0)
+    if had - most > ROUNDING * had:
+        weights[names] = had - most
+        return most
+    weights.pop(names, None)
+    return had
