@@ -10,8 +10,9 @@ from pathlib import Path
 
 from perdure.bench.papers.claims import claims_table
 from perdure.bench.papers.presets import presets, read_packaged
+from perdure.bench.report.markup import Table
 from perdure.bench.report.summary import Row, by_benchmark, paired, read_summary
-from perdure.bench.report.tables import Table, size_text, table_of
+from perdure.bench.report.tables import size_text, table_of
 
 HERE = Path(__file__).parent
 LEDGER = HERE.parent / "reference" / "reproduction.md"

@@ -121,7 +121,7 @@ class Evaluating(perdure.Method):
         return eval("network.loss(batch)")
 
 
-@pytest.mark.parametrize(("method", "why"), [(Locking(), "uses a lock"), (Evaluating(), "eval")])
+@pytest.mark.parametrize(("method", "why"), [(Locking(), "lock"), (Evaluating(), "eval")])
 def test_code_without_a_fingerprint_says_so_and_is_not_reused(method, why):
     with pytest.warns(perdure.PerdureWarning, match=f"trained again each time.*{why}"):
         keys = {key(replace(SMALL, methods=method)) for _ in range(2)}

@@ -14,8 +14,9 @@ from torch import nn
 
 import perdure
 from perdure.bench.report.summary import read_summary
-from perdure.bench.results import ResultFolder, key_of, to_frame
+from perdure.bench.results import ResultFolder, to_frame
 from perdure.bench.running import training as checkpoint
+from perdure.formats.results import key_of
 from research.samples import blob_dataset
 
 BLOBS = blob_dataset()

@@ -50,9 +50,8 @@ def test_every_format_shows_the_results_figures(reported):
     for figure in (f"{hcn.interval()}", f"{hcn.interval('fwt')}", f"{hcn.lead_over(mlp):+.1f}"):
         assert figure in page.texts
         assert f"| {figure} |" in (folder / "tables.md").read_text().replace("**", "")
-        assert (
-            figure.replace("±", r"$\pm$").replace("-", "$-$") in (folder / "tables.tex").read_text()
-        )
+        latex = (folder / "appendix.tex").read_text()
+        assert figure.replace("±", r"$\pm$").replace("-", "$-$") in latex
 
 
 def test_a_users_text_stays_text(reported):

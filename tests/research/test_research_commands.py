@@ -84,7 +84,7 @@ def test_a_diverged_run_shows_in_the_table_and_the_exit_status(command):
         ("run permuted --data digits --baseline res", "Unknown baseline"),
         ("run permuted --data digits --out key.toml", "is a file"),
         ("run key.toml", "Did you mean 'seeds'"),
-        ("run type.toml", "must be a whole number"),
+        ("run type.toml", "Expected `int`, got `str`"),
         ("run broken.toml", "line 1"),
         ("reproduce table1", "paper2-table1"),
         ("reproduce --data some/folder", "--data mnist="),

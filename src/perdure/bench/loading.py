@@ -1,13 +1,14 @@
-"""From a name or a path to a data set in memory."""
+"""From a name or a path to a data set."""
 
 import difflib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from perdure.bench.data import downloads
 from perdure.bench.data.dataset import Dataset, as_pixels
-from perdure.bench.data.layouts import Part, read_folder, read_npz
+from perdure.bench.data.layouts import Split, every_fifth, read_folder, read_items, read_npz
 from perdure.data.limits import MAX_FEATURES, check_classes, check_features, check_image_size
 from perdure.data.notices import Notices
 from perdure.data.pictures import UnreadablePicture, read_pixels
@@ -22,7 +23,7 @@ NAMES = ("digits", *downloads.DOWNLOADS)
 
 
 def load_dataset(
-    data: str | Path,
+    data: Any,
     encoder: str | None = None,
     image_size: int | None = None,
     device: str = "cpu",
@@ -33,6 +34,8 @@ def load_dataset(
     Args:
         data: one of `NAMES`, a folder, or an `.npz` with x_train, y_train, x_test and y_test.
             A name wins over a folder of that name, which `./mnist` or a `Path` reaches.
+            It may also be a pair of PyTorch data sets for training and testing, or a single one,
+            of which every fifth example of each class is held out.
         encoder: an image model such as `timm/resnet18.a1_in1k`, or None for pixels.
         image_size: the side of the square that pictures are resized to.
         device: where the encoder runs.
@@ -41,6 +44,8 @@ def load_dataset(
     check_image_size(image_size)
     device = resolve_device(device)
     name, parts = _read(data, progress)
+    if not isinstance(data, str | Path) and not (encoder or image_size):
+        return _assemble(name, *parts)  # Its own transforms have prepared it.
     if encoder is not None or image_size is not None:
         _require_pictures(parts[0], name)
     if encoder is None:
@@ -54,7 +59,13 @@ def load_dataset(
     return _assemble(name, train, test)
 
 
-def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]:
+def _read(data: Any, progress: Progress) -> tuple[str, tuple[Split, Split]]:
+    if not isinstance(data, str | Path):
+        if not is_torch_data(data):
+            raise PerdureError(f"A {type(data).__name__} is no data set. See perdure.Dataset.")
+        if isinstance(data, tuple | list):
+            return type(data[0]).__name__, (read_items(data[0]), read_items(data[1]))
+        return type(data).__name__, every_fifth(read_items(data))
     if data == "digits":
         return "digits", _digits()
     if isinstance(data, str) and data in downloads.DOWNLOADS:
@@ -76,19 +87,22 @@ def _read(data: str | Path, progress: Progress) -> tuple[str, tuple[Part, Part]]
     )
 
 
-def _digits() -> tuple[Part, Part]:
+def _digits() -> tuple[Split, Split]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pixels, labels = digits.images / 16, digits.target
-    # Every fifth example of each class is held out, so no library's generator decides the split.
-    held_out = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        held_out[np.flatnonzero(labels == label)[4::5]] = True
-    return Part(pixels[~held_out], labels[~held_out]), Part(pixels[held_out], labels[held_out])
+    return every_fifth(Split(digits.images / 16, digits.target))
 
 
-def _require_pictures(part: Part, name: str) -> None:
+def is_torch_data(data: object) -> bool:
+    """Whether it is a PyTorch data set, or a pair of them."""
+    from torch.utils.data import Dataset as TorchDataset
+
+    parts = data if isinstance(data, tuple | list) and len(data) == 2 else [data]
+    return all(isinstance(one, TorchDataset) for one in parts)
+
+
+def _require_pictures(part: Split, name: str) -> None:
     if isinstance(part.examples, np.ndarray) and part.examples.ndim == 2:
         raise PerdureError(
             f"{name} holds features, not pictures. Leave out --encoder and --image-size."
@@ -107,7 +121,7 @@ def _channels_last(pixels: np.ndarray, name: str) -> np.ndarray:
     )
 
 
-def _pictures(part: Part, name: str) -> list[Path] | np.ndarray:
+def _pictures(part: Split, name: str) -> list[Path] | np.ndarray:
     if isinstance(part.examples, list):
         return part.examples
     pixels = _channels_last(part.examples, name)
@@ -116,13 +130,13 @@ def _pictures(part: Part, name: str) -> list[Path] | np.ndarray:
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels * 255).astype(np.uint8)
 
 
-def _as_pixels(part: Part, size: int | None, name: str, progress: Progress) -> Part:
+def _as_pixels(part: Split, size: int | None, name: str, progress: Progress) -> Split:
     if isinstance(part.examples, np.ndarray):
         if part.examples.ndim == 2:
             return part
         pixels = _channels_last(part.examples, name)
         if size is None or pixels.shape[1:3] == (size, size):
-            return Part(pixels, part.labels)
+            return Split(pixels, part.labels)
     notices = Notices()
     decoded: dict[int, np.ndarray] = {}
     pictures = _pictures(part, name)
@@ -145,10 +159,10 @@ def _as_pixels(part: Part, size: int | None, name: str, progress: Progress) -> P
     if not decoded:
         raise PerdureError(f"{name} has no readable picture. {notices}")
     notices.warn()
-    return Part(np.stack(list(decoded.values())), part.labels[list(decoded)])
+    return Split(np.stack(list(decoded.values())), part.labels[list(decoded)])
 
 
-def _encoded(part: Part, encoder: ImageEncoder, name: str, progress: Progress) -> Part:
+def _encoded(part: Split, encoder: ImageEncoder, name: str, progress: Progress) -> Split:
     notices = Notices()
     features = np.empty((len(part.labels), encoder.width), np.float32)
     usable = np.zeros(len(features), bool)
@@ -159,10 +173,10 @@ def _encoded(part: Part, encoder: ImageEncoder, name: str, progress: Progress) -
     if not usable.any():
         raise PerdureError(f"{name} has no readable picture. {notices}")
     notices.warn()
-    return Part(features[usable], part.labels[usable])
+    return Split(features[usable], part.labels[usable])
 
 
-def _assemble(name: str, train: Part, test: Part) -> Dataset:
+def _assemble(name: str, train: Split, test: Split) -> Dataset:
     x_train, x_test = (_as_stored(np.asarray(part.examples)) for part in (train, test))
     check_features(x_train[0].size, name)
     dataset = Dataset(name, x_train, _wide(train.labels), x_test, _wide(test.labels))

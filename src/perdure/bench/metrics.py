@@ -75,6 +75,16 @@ def seen_accuracy(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.mean(matrix[..., 1:, :], -1, where=was_learnt))
 
 
+def pooled_accuracy(matrix: np.ndarray, test_rows: np.ndarray) -> np.ndarray:
+    """After each task, the share of all test rows so far that is right, [..., tasks].
+
+    `test_rows` [..., tasks] counts each task's. With equal counts it is `seen_accuracy`.
+    """
+    was_learnt = np.tri(matrix.shape[-1], dtype=bool)
+    right = np.sum(matrix[..., 1:, :] * test_rows[..., None, :], -1, where=was_learnt)
+    return np.asarray(right / test_rows.cumsum(-1))
+
+
 def avg_acc(matrix: np.ndarray) -> np.ndarray:
     """Average incremental accuracy: the mean of `seen_accuracy` over the tasks."""
     return _mean(seen_accuracy(matrix))
@@ -84,7 +94,9 @@ METRICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     metric.__name__: metric for metric in (acc, fa1, bwt, fwt, forgetting, avg_acc)
 }
 """The metrics of an accuracy matrix, by name."""
-METRIC_NAMES = (*METRICS, "anytime_acc")
+POOLED = ("pooled_acc", "avg_pooled_acc")
+"""The last and the mean of `pooled_accuracy`, which PILOT calls last and average accuracy."""
+METRIC_NAMES = (*METRICS, "anytime_acc", *POOLED)
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from perdure.bench.metrics import EVALUATIONS, METRIC_NAMES, METRICS, Interval, seen_accuracy
+from perdure.bench.metrics import (
+    EVALUATIONS,
+    METRIC_NAMES,
+    METRICS,
+    POOLED,
+    Interval,
+    pooled_accuracy,
+    seen_accuracy,
+)
 from perdure.bench.scenarios.scenario import Scenario
 from perdure.errors import PerdureError, PerdureWarning, import_extra, unknown
-from perdure.formats.results import Group, Run, Section, Trace, key_of, read, write
+from perdure.formats.results import Group, Run, Section, key_of, read, write
 
 if TYPE_CHECKING:
     from torch import nn
-
-__all__ = ["Group", "Result", "ResultFolder", "Run", "Section", "Trace", "key_of", "stream_of"]
 
 
 def stream_of(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +50,13 @@ class Result:
         modules: each seed's trained module, if `run` was asked to keep them.
         predictions: if `run` was asked to keep them, the last answer to every test row of every
             task, as the columns `seed`, `task`, `row`, `label`, `predicted` and `correct`.
+        kept: the examples that a seed held at the end, measured from its buffer.
+        class_accuracy: each label's final accuracy in percent, [seeds].
+        logged: each quantity that the method or the scenario logged, as its mean over each task,
+            [seeds, tasks].
+        test_rows: each task's number of test rows, [seeds, tasks].
+        shown: the training rows in all, if the anytime curve has a last point there.
+        sources: a hash of the code of each own method or head, by its name.
     """
 
     settings: dict[str, Any]
@@ -54,6 +68,12 @@ class Result:
     class_order: tuple[tuple[int | str, ...], ...] = ()
     modules: tuple[nn.Module, ...] = ()
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    kept: int | None = None
+    class_accuracy: dict[str, np.ndarray] = field(default_factory=dict)
+    logged: dict[str, np.ndarray] = field(default_factory=dict)
+    test_rows: np.ndarray | None = None
+    shown: int | None = None
+    sources: dict[str, str] = field(default_factory=dict)
 
     @property
     def diverged(self) -> int:
@@ -68,18 +88,31 @@ class Result:
     @property
     def anytime_rows(self) -> np.ndarray:
         """How many training rows had been shown at each point of `anytime`."""
-        rows: int = self.settings.get("eval_rows", 0)
-        return rows * np.arange(1, self.anytime.shape[1] + 1)
+        every: int = self.settings.get("eval_rows", 0)
+        rows = every * np.arange(1, self.anytime.shape[1] + 1)
+        return np.append(rows[:-1], self.shown) if self.shown else rows
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names that `by_seed` takes."""
+        return list(dict.fromkeys([*METRIC_NAMES, *self.logged]))
 
     def by_seed(self, metric: str = "acc") -> np.ndarray:
-        """`acc`, `fa1`, `bwt`, `fwt`, `forgetting`, `avg_acc` or `anytime_acc`, for each seed."""
-        if metric not in METRIC_NAMES:
-            raise unknown("metric", metric, METRIC_NAMES)
+        """One of `metrics`, such as `acc`, `bwt` or `avg_acc`, for each seed.
+
+        A logged quantity gives its mean over the tasks.
+        """
+        if metric not in self.metrics:
+            raise unknown("metric", metric, self.metrics)
         if metric in METRICS:
             return METRICS[metric](self.accuracy)
-        if not self.anytime.size:
+        if metric in POOLED and self.test_rows is not None:
+            pooled = pooled_accuracy(self.accuracy, self.test_rows)
+            return pooled[:, -1] if metric == "pooled_acc" else np.asarray(pooled.mean(1))
+        curve = self.anytime if metric == "anytime_acc" else self.logged.get(metric)
+        if curve is None or not curve.size:
             return np.full(len(self.seeds), np.nan)
-        return np.asarray(np.ma.masked_invalid(self.anytime).mean(1).filled(np.nan))
+        return np.asarray(np.ma.masked_invalid(curve).mean(1).filled(np.nan))
 
     def interval(self, metric: str = "acc") -> Interval:
         """The metric's mean over the seeds, with its 95% interval."""
@@ -95,7 +128,7 @@ class Result:
         for name, value in self.settings.items():
             parts = value if isinstance(value, dict) else {"": value}
             flat |= {f"{name}.{part}".rstrip("."): one for part, one in parts.items()}
-        metrics = {metric: self.by_seed(metric).tolist() for metric in METRIC_NAMES}
+        metrics = {metric: self.by_seed(metric).tolist() for metric in self.metrics}
         return [
             flat | {"seed": seed} | {metric: values[n] for metric, values in metrics.items()}
             for n, seed in enumerate(self.seeds)
@@ -139,17 +172,42 @@ class ResultFolder:
                 "Repeat the command that made the folder; it does only what is missing."
             )
         places = [(runs[seed], runs[seed].seeds.index(seed)) for seed in seeds]
-        curves = [run.anytime[n] if run.anytime else [] for run, n in places]
-        points = max(map(len, curves))  # A seed with fewer rows has fewer points.
-        has_orders = all(run.class_order for run, _ in places)
+        first = places[0][0]
+
+        def stacked(by_run: Callable[[Run], Sequence[Any] | None]) -> np.ndarray:
+            """Each seed's entry. A seed with fewer points, or none, is filled up with NaN."""
+            own = [np.array(all_[n] if (all_ := by_run(run)) else [], float) for run, n in places]
+            lines = zip_longest(*map(np.ravel, own), fillvalue=np.nan)
+            return np.array(list(lines)).reshape(-1, len(places)).T
+
+        def have(name: str) -> bool:
+            return all(getattr(run, name) for run, _ in places)
+
+        anytime, shown = stacked(lambda run: run.anytime), None
+        ends = [run.shown[n] for run, n in places] if have("anytime_end") else []
+        if any(rows % first.settings["eval_rows"] for rows in ends):
+            anytime, shown = np.hstack([anytime, stacked(lambda run: run.anytime_end)]), max(ends)
+        labels = dict.fromkeys(label for run, _ in places for label in run.class_accuracy)
+        names = dict.fromkeys(name for run, _ in places for name in run.logged)
         return Result(
-            runs[seeds[0]].settings,
+            first.settings,
             tuple(seeds),
             np.array([run.accuracy[n] for run, n in places], float),
             max(run.state_bytes for run, _ in places),
             tuple(sorted({warning for run, _ in places for warning in run.warnings})),
-            np.array([curve + [None] * (points - len(curve)) for curve in curves], float),
-            tuple(tuple(run.class_order[n]) for run, n in places if has_orders),
+            anytime,
+            tuple(tuple(run.class_order[n]) for run, n in places if have("class_order")),
+            kept=max((run.kept for run, _ in places if run.kept is not None), default=None),
+            class_accuracy={
+                label: np.array(
+                    [run.class_accuracy.get(label, [None] * (n + 1))[n] for run, n in places], float
+                )
+                for label in labels
+            },
+            logged={name: stacked(lambda run, k=name: run.logged.get(k)) for name in names},  # type: ignore[misc]
+            test_rows=stacked(lambda run: run.test_rows) if have("test_rows") else None,
+            shown=shown,
+            sources=first.sources,
         )
 
     def results(self, group: Group) -> list[Result]:
@@ -164,31 +222,47 @@ class ResultFolder:
         return sorted(filter(None, found), key=lambda section: section.position)
 
 
-def add_to_table(folder: ResultFolder, group: Group) -> Section:
-    """Save `group` in the section of its stream, in place of the rows that it supersedes.
+def add_to_table(folder: ResultFolder, groups: Sequence[Group]) -> Section:
+    """Save one command's groups in the section of their stream, in place of what they supersede.
 
-    Those are the same settings, also under code that has been edited since, and earlier winners of
-    the same search. The caller holds the folder's lock.
+    That is the same row of a study, or an untuned row of the same settings, also under code that
+    has been edited since. The caller holds the folder's lock.
     """
-    family = "search" if group.is_search else "run"
-    described = [result.settings for result in folder.results(group)]
-    superseded = [_without_code(one) for one in described]
+    family, title = "search" if groups[0].is_search else "run", groups[0].title
+    described = [result.settings for group in groups for result in folder.results(group)]
+    is_tuned = [bool(group.tuned.get(key)) for group in groups for key in group.keys]
+    superseded = [_without_code(one) for one, n in zip(described, is_tuned, strict=True) if not n]
+    asked = {one for group in groups for one in group.asked.values()}
+
+    def is_superseded(old: Group, key: str, settings: dict[str, Any]) -> bool:
+        if not old.time and "short_batch" in described[0]:  # Formats 1 and 2 had no such setting.
+            settings = {"short_batch": described[0]["short_batch"]} | settings
+        is_same = not old.tuned.get(key) and _without_code(settings) in superseded
+        return is_same or old.asked.get(key) in asked
+
     sections = [one for one in folder.sections() if one.name.partition("-")[0] == family]
     home = None
     for section in sections:
         earlier = _stored_settings(folder, section)
-        kept = set(earlier)
-        if not home and all(stream_of(one) == stream_of(described[0]) for one in earlier.values()):
-            kept -= {key for key, one in earlier.items() if _without_code(one) in superseded}
-            for old in section.groups:
-                kept -= {key for key, asked in old.asked.items() if asked in group.asked.values()}
-            home = _with_only(section, kept)
-        elif (whole := _with_only(section, kept)) != section:
-            folder.save_section(whole)
+        stream = stream_of(described[0])
+        is_home = not home and all(stream_of(one) == stream for one in earlier.values())
+        kept = []
+        for old in section.groups:
+            keys = [key for key in old.keys if key in earlier]
+            if is_home:
+                keys = [key for key in keys if not is_superseded(old, key, earlier[key])]
+            gone = tuple(f"{one}: " for key, one in old.asked.items() if key not in keys)
+            notes = [note for note in old.notes if not note.startswith(gone)]
+            kept += [replace(old, keys=keys, notes=notes)] if keys else []
+        if is_home:
+            home = replace(section, groups=kept)
+        elif kept != section.groups:
+            folder.save_section(replace(section, groups=kept))
     names = (family if n == 1 else f"{family}-{n}" for n in count(1))
     name = home.name if home else next(n for n in names if all(n != s.name for s in sections))
-    groups = [replace(old, title=group.title) for old in home.groups] if home else []
-    section = Section(name, group.title, [*groups, group])
+    now = time.time()
+    older = [replace(old, title=title) for old in home.groups] if home else []
+    section = Section(name, title, [*older, *(replace(new, time=now) for new in groups)])
     folder.save_section(section)
     return section
 
@@ -207,18 +281,4 @@ def _stored_settings(folder: ResultFolder, section: Section) -> dict[str, dict[s
 
 
 def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = settings | {"data": None, "code": None}
-    # Format 1 kept the hash of a user's code in these two places.
-    if not isinstance(plain.get("head_settings"), dict):
-        plain["head_settings"] = None
-    return plain | {"method_settings": plain.get("method_settings", {}) | {"(code)": None}}
-
-
-def _with_only(section: Section, kept: set[str]) -> Section:
-    groups = []
-    for group in section.groups:
-        gone = tuple(f"{asked}: " for key, asked in group.asked.items() if key not in kept)
-        notes = [note for note in group.notes if not note.startswith(gone)]
-        if keys := [key for key in group.keys if key in kept]:
-            groups.append(replace(group, keys=keys, notes=notes))
-    return replace(section, groups=groups)
+    return {name: one for name, one in settings.items() if name not in ("data", "code", "revision")}

@@ -65,9 +65,9 @@ def _serve_digits(out: Path, port: int) -> None:
 
 
 def _show_both_uses(out: Path) -> None:
-    from perdure.bench.results import Section
     from perdure.bench.running import sweep
     from perdure.bench.running.experiment import Experiment
+    from perdure.formats.results import Section
 
     print(
         "1. Research: three heads learn 20 tasks in turn, each with its own order of the pixels.\n"

@@ -1,7 +1,10 @@
 """The researcher's commands: `run`, `tune`, `reproduce` and `report`."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING
 from pathlib import Path
+from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,11 +14,13 @@ from perdure.cli.terminal import print_table, printable, progress_bar, say
 from perdure.errors import PerdureError, unknown
 
 if TYPE_CHECKING:
-    from perdure.bench.results import Group
+    from perdure.formats.results import Group
 
 app = typer.Typer()
 
-TASKS, TRAINING, WHERE = "Tasks", "Heads and training", "Where it runs"
+WHERE = "Where it runs"
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
+PANELS = {"Scenario": "Tasks", "NetworkOptions": "Networks and their training"}
 
 
 def _option(text: str, panel: str | None = None, *names: str, **details: Any) -> Any:
@@ -26,148 +31,60 @@ Out = Annotated[Path, _option("The result folder. What it already holds is not r
 Jobs = Annotated[int | None, _option("Processes on this machine. Default: all cores.", WHERE)]
 Device = Annotated[str, _option("cpu (the default), cuda or auto.", WHERE)]
 Scheduler = Annotated[str | None, _option("The address of a Dask scheduler.", WHERE)]
-NOT_EXPERIMENT_KEYS = ("scenario", "out", "jobs", "device", "scheduler")
 
 
-@app.command()
-def run(
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def run(context: typer.Context) -> None:
+    """Train every combination of heads, methods and learning rates on a sequence of tasks."""
+    # Its flags are the attributes of `Experiment`, which only this command may wait to import.
+    fixed = [*inspect.signature(_run).parameters.values()][:-1]
+
+    def with_flags(**given: Any) -> None:
+        _run(**given)
+
+    vars(with_flags)["__signature__"] = inspect.Signature([*fixed, *_experiment_flags()])
+    inner = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    inner.command(help=run.__doc__)(with_flags)
+    inner(context.args, prog_name=context.command_path)
+
+
+def _experiment_flags() -> Iterator[inspect.Parameter]:
+    from perdure.bench.running.experiment import Experiment
+    from perdure.bench.running.keys import FLAG_SPELLINGS, keys_of
+
+    singular = {name: [f"--{flag}"] for flag, name in FLAG_SPELLINGS.items()}
+    for name, key in keys_of(Experiment).items():
+        text = key.text.replace("`", "")
+        if usual := key.default is not MISSING and key.default:
+            text += f" Default: {', '.join(map(str, usual)) if type(usual) is tuple else usual}."
+        kind: Any = GenericAlias(list, key.kinds[0]) if key.takes_list else key.kinds[0]
+        option = _option(text, PANELS.get(key.owner.__name__), *singular.get(name, ()))
+        if name != "scenario":
+            annotation = Annotated[kind | None, option]
+            yield inspect.Parameter(name, _BY_NAME, default=None, annotation=annotation)
+
+
+def _run(
     scenario: Annotated[
-        str, typer.Argument(help="permuted, rotated, split, blurry, domains, or a TOML file.")
+        str,
+        typer.Argument(
+            help="permuted, rotated, split, blurry, domains, plasticity, or a TOML file."
+        ),
     ],
     out: Out = Path("results"),
-    data: Annotated[
-        list[str] | None,
-        _option(
-            "digits, mnist, fashion-mnist, kmnist, cifar100, cub200, a folder or an .npz. For "
-            "domains, repeat it for each task."
-        ),
-    ] = None,
-    encoder: Annotated[str | None, _option("A frozen image model, such as timm/resnet18.")] = None,
-    image_size: Annotated[int | None, _option("The side that pictures are resized to.")] = None,
-    seeds: Annotated[int | None, _option("How many seeds. Default: 10.")] = None,
-    first_seed: Annotated[int | None, _option("Where the seeds start. Default: 0.")] = None,
-    evaluate: Annotated[
-        str | None,
-        _option(
-            "Cells of the accuracy matrix: final, needed, seen or all. Default: seen for domains "
-            "and the class protocol, else needed."
-        ),
-    ] = None,
-    eval_every: Annotated[
-        int | None, _option("Also test after every so many batches, for anytime accuracy.")
-    ] = None,
-    validation: Annotated[
-        float | None, _option("Test on this share of the training rows, not on the test rows.")
-    ] = None,
-    baseline: Annotated[
-        str | None, _option("The head or method to pair with. Default: the first.")
-    ] = None,
-    protocol: Annotated[
-        str | None,
-        _option(
-            "task, domain or class. Default: task for split, class for blurry, else domain.", TASKS
-        ),
-    ] = None,
-    tasks: Annotated[
-        int | None, _option("Default: 20 if permuted or rotated, else all.", TASKS)
-    ] = None,
-    examples: Annotated[
-        int | None,
-        _option("Training rows per task. Default: 1,000 if permuted or rotated, else all.", TASKS),
-    ] = None,
-    first_examples: Annotated[int | None, _option("The same, for task 1 alone.", TASKS)] = None,
-    classes_per_task: Annotated[int | None, _option("Default: a fifth of them.", TASKS)] = None,
-    class_order: Annotated[
-        str | None, _option("shuffled (the default), sorted, or labels such as 3,1,4,0.", TASKS)
-    ] = None,
-    blur: Annotated[
-        float | None,
-        _option(
-            "For blurry, the share of a task's rows outside its stretch. Default: 0.25.", TASKS
-        ),
-    ] = None,
-    noise: Annotated[
-        float | None, _option("The share of features shuffled in each training batch.", TASKS)
-    ] = None,
-    masking: Annotated[
-        bool | None,
-        _option(
-            "Let only a task's own outputs compete in training, or all. Default: its own, but "
-            "under the class protocol those seen so far.",
-            TASKS,
-        ),
-    ] = None,
-    pixels: Annotated[str | None, _option("standard (the default) or unit scale.", TASKS)] = None,
-    pad: Annotated[int | None, _option("Black pixels to add on each side.", TASKS)] = None,
-    heads: Annotated[
-        list[str] | None,
-        _option(
-            "mlp, res, hcn or mhc:SHARE, each with optional +lwn, +bn or +ebm; or exact, ncm, lda "
-            "or fecam, with optional settings as in exact:width=512. Repeat it for more. "
-            "Default: mlp, hcn and mhc:0.7+lwn.",
-            TRAINING,
-            "--head",
-        ),
-    ] = None,
-    methods: Annotated[
-        list[str] | None,
-        _option(
-            "naive (the default), joint, er, der, er-ace, mir, gdumb, icarl, gem, agem, ewc, si, "
-            "mas, l2, lwf, hat or FILE:CLASS, with optional settings as in der:memory=500,lr=0.03. "
-            "Repeat it for more.",
-            TRAINING,
-            "--method",
-        ),
-    ] = None,
-    lr: Annotated[list[float] | None, _option("Default: 0.01. Repeatable.", TRAINING)] = None,
-    batch_size: Annotated[int | None, _option("Default: 10.", TRAINING)] = None,
-    epochs: Annotated[int | None, _option("Passes over each task. Default: 1.", TRAINING)] = None,
-    first_epochs: Annotated[int | None, _option("The same, for task 1 alone.", TRAINING)] = None,
-    steps: Annotated[int | None, _option("Steps per task, in place of epochs.", TRAINING)] = None,
-    optimizer: Annotated[
-        str | None,
-        _option(
-            "sgd (the default), adam, adamw or adagrad, with optional settings as in "
-            "sgd:momentum=0.9,weight_decay=1e-4.",
-            TRAINING,
-        ),
-    ] = None,
-    optimizer_state: Annotated[
-        str | None, _option("keep (the default) or reset it between tasks.", TRAINING)
-    ] = None,
-    schedule: Annotated[
-        str | None, _option("constant (the default), or cosine over each task.", TRAINING)
-    ] = None,
-    backbone: Annotated[
-        str | None, _option("convnet, reduced-resnet18 or a timm model, trained too.", TRAINING)
-    ] = None,
-    augment: Annotated[
-        bool | None, _option("Shift and mirror new and replayed pictures.", TRAINING)
-    ] = None,
-    hidden: Annotated[int | None, _option("The layers' width. Default: 100.", TRAINING)] = None,
-    depth: Annotated[int | None, _option("Hidden layers. Default: 2.", TRAINING)] = None,
-    gate_source: Annotated[
-        str | None, _option("Gates read the input (the default) or previous layer.", TRAINING)
-    ] = None,
-    lwn: Annotated[
-        str | None,
-        _option("hidden, input or both. Default: hidden for pixels, else both.", TRAINING),
-    ] = None,
-    init: Annotated[str | None, _option("glorot (the default) or pytorch.", TRAINING)] = None,
-    dropout: Annotated[
-        float | None, _option("After each hidden layer. Default: 0.", TRAINING)
-    ] = None,
     jobs: Jobs = None,
     device: Device = "cpu",
     scheduler: Scheduler = None,
+    **flags: Any,
 ) -> None:
-    """Train every combination of heads, methods and learning rates on a sequence of tasks."""
-    given = {k: v for k, v in locals().items() if k not in NOT_EXPERIMENT_KEYS and v is not None}
-
     from perdure.bench.running import sweep
     from perdure.bench.running.experiment import Experiment
     from perdure.bench.scenarios.scenario import CHOICES
 
+    given = {name: value for name, value in flags.items() if value is not None}
     if scenario in CHOICES["scenario"]:
         experiment = Experiment.from_keys(given | {"scenario": scenario})
     elif Path(scenario).is_file():
@@ -178,7 +95,7 @@ def run(
     with sweep.opened(out) as folder, progress_bar() as bar:
         group = sweep.run_into(folder, experiment, resources, bar)
         sweep.publish(folder, group)
-    _finish_with(out, group)
+    _finish_with(out, [group])
 
 
 @app.command()
@@ -199,14 +116,14 @@ def tune(
     with sweep.opened(out) as folder, progress_bar() as bar:
         groups = tune_into(folder, planned, resources, bar)
         sweep.publish(folder, *groups)
-    _finish_with(out, groups[-1])
+    _finish_with(out, [group for group in groups if not group.is_search])
 
 
-def _finish_with(out: Path, group: "Group") -> None:
-    from perdure.bench.results import Section
+def _finish_with(out: Path, groups: list["Group"]) -> None:
+    from perdure.formats.results import Section
 
     saved = f"Saved {out / 'summary.csv'}. For every table and figure: perdure report {out}"
-    finish(out, [Section("run", group.title, [group])], saved)
+    finish(out, [Section("run", groups[0].title, groups)], saved)
 
 
 @app.command()
@@ -274,14 +191,28 @@ def report(
     sd: Annotated[
         bool, _option("Give the standard deviation over seeds, not the 95% interval.", None, "--sd")
     ] = False,
+    rows: Annotated[
+        list[str] | None,
+        _option(
+            "What the paper's table has down its side: any of method, head, data, memory or a "
+            "setting such as lr, with commas between. Default: method."
+        ),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, _option("The same, across its top. Default: data,memory.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        _option("Its figure: acc (the default), avg_acc, forgetting, a logged quantity and so on."),
+    ] = None,
 ) -> None:
-    """Write one HTML page, Markdown and LaTeX tables, and PNG and PDF figures."""
+    """Write one table for a paper, its appendix, the figures, and a page with all of them."""
     from perdure.bench.reporting import write_report
 
     with progress_bar() as bar:
-        page = write_report(folder, bar, sd=sd)
+        page = write_report(folder, bar, sd=sd, rows=rows, columns=columns, metric=metric)
     print(printable(str(page)))
-    say("Beside it are tables.md, tables.tex and figures/.")
+    say("Beside it are tables.tex, appendix.tex, tables.md and figures/.")
 
 
 def _by_name(pairs: Sequence[str] | None, example: str) -> dict[str, str]:

@@ -1,13 +1,12 @@
 """The files of a result folder: their schemas, and the envelope that each is kept in.
 
-A field's default never changes, since a file that lacks the field is read with it. Format 2 added
-the fields with defaults in `Run`, `Group.tuned` and `Group.asked`, and new values of `evaluation`
-and of the settings. A file of format 1 is therefore a file of format 2 as it stands.
+A field's default never changes, since a file that lacks the field is read with it. What else an
+older format needs is in `_upgraded_run`.
 """
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -16,10 +15,14 @@ import msgspec
 from perdure.errors import PerdureError
 from perdure.storage import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REQUIRED_SETTINGS = frozenset(
     {"data", "data_fingerprint", "scenario", "protocol", "task_id", "tasks", "classes_per_task"}
     | {"noise", "masking", "head", "method", "lr"}
+)
+_RELEASED_METHODS = frozenset(
+    {"naive", "joint", "er", "der", "er-ace", "mir", "gdumb", "icarl", "gem", "agem", "ewc", "si"}
+    | {"mas", "l2", "lwf", "hat"}
 )
 
 Name = Annotated[str, msgspec.Meta(pattern=r"^[\w-]+$")]
@@ -36,9 +39,16 @@ class Run:
     """What some seeds of one setting gave. It is saved whole or not at all.
 
     Attributes:
-        accuracy: percent [seeds, tasks + 1, tasks], with None where there is no figure.
+        accuracy: percent [seeds, tasks + 1, tasks], with None where there is no figure. Under
+            `plasticity` it has the last task alone.
         anytime: percent [seeds, points], with a point after every `eval_rows` of the settings.
         class_order: the labels [seeds, classes], in the order of the outputs.
+        kept: the most examples that a seed held at the end, if that is known.
+        sources: a hash of the code of each own method or head, by its name.
+        shown, anytime_end: the training rows in all, and the anytime accuracy then, each [seeds].
+        test_rows: [seeds, tasks].
+        class_accuracy: the final accuracy in percent by label, each [seeds].
+        logged: the mean of each logged quantity over each task, by name, [seeds, tasks].
     """
 
     key: Name
@@ -51,15 +61,25 @@ class Run:
     provenance: dict[str, Any]
     anytime: list[list[float | None]] = field(default_factory=list)
     class_order: list[list[int | str]] = field(default_factory=list)
+    kept: int | None = None
+    sources: dict[str, str] = field(default_factory=dict)
+    shown: list[int] = field(default_factory=list)
+    anytime_end: list[float | None] = field(default_factory=list)
+    test_rows: list[list[int]] = field(default_factory=list)
+    class_accuracy: dict[str, list[float | None]] = field(default_factory=dict)
+    logged: dict[str, list[list[float | None]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        seeds, tasks = len(self.seeds), self.settings.get("tasks")
+        seeds = len(self.seeds)
+        tasks = 1 if self.settings.get("scenario") == "plasticity" else self.settings.get("tasks")
+        optional = [self.anytime, self.class_order, self.shown, self.anytime_end, self.test_rows]
         shapes = {(len(matrix) - 1, len(row)) for matrix in self.accuracy for row in matrix}
         if (
             not self.settings.keys() >= REQUIRED_SETTINGS
             or shapes != {(tasks, tasks)}
-            or len(self.accuracy) != seeds
-            or not {len(self.anytime), len(self.class_order)} <= {0, seeds}
+            or {*map(len, [self.accuracy, *self.class_accuracy.values(), *self.logged.values()])}
+            != {seeds}
+            or not {*map(len, optional)} <= {0, seeds}
         ):
             raise ValueError("The figures do not fit the settings.")
 
@@ -75,6 +95,8 @@ class Group:
         is_search: whether it only served to choose a setting, and so was allowed to diverge.
         tuned: the values that a search chose, by key and then by setting.
         asked: the head and method that each key was tuned for, as the study wrote them.
+        names: what tables call a key's method, where a study named it.
+        time: when it joined its table, in seconds since 1970. The latest code is the current one.
     """
 
     title: str
@@ -87,6 +109,8 @@ class Group:
     is_search: bool = False
     tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
     asked: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -150,8 +174,34 @@ def read(path: Path, kind: type[Stored]) -> Stored | None:
     try:
         envelope = msgspec.convert(json.loads(path.read_bytes()), _Envelope)
         if envelope.format <= FORMAT_VERSION:
-            is_sound = envelope.checksum == key_of(envelope.content)
-            return msgspec.convert(envelope.content, kind) if is_sound else None
+            if envelope.checksum != key_of(envelope.content):
+                return None
+            stored = msgspec.convert(envelope.content, kind)
+            if isinstance(stored, Run) and envelope.format < 3:
+                return _upgraded_run(stored)
+            return stored
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
     raise PerdureError(f"{path} was written by a newer perdure. Upgrade to open it.")
+
+
+def _upgraded_run(run: Run) -> Run:
+    """A run of format 1 or 2. Neither measured the examples kept, so its settings must tell."""
+    settings, own = dict(run.settings), dict(run.settings.get("method_settings", {}))
+    # Format 1 kept the hash of a user's code in the place of these two.
+    codes = [own.pop("(code)", None), settings.get("code")]
+    if isinstance(settings.get("head_settings"), str):
+        codes.append(settings["head_settings"])
+        settings["head_settings"] = None
+    settings |= {"method_settings": own} if "method_settings" in settings else {}
+    method, sources = str(settings["method"]).partition(":")[0], {}
+    is_built_in = method in _RELEASED_METHODS
+    if code := "".join(filter(None, codes)):
+        settings["code"] = code
+        is_head = is_built_in or not method
+        sources[str(settings["head"]).partition(":")[0] if is_head else method] = code
+    kept = 0 if is_built_in or not code else None
+    if str(own.get("memory")).isdecimal():
+        is_per_task = own.get("policy", "'per-task'" if method == "gem" else "") == "'per-task'"
+        kept = int(own["memory"]) * (settings["tasks"] if is_per_task else 1)
+    return replace(run, settings=settings, kept=kept, sources=sources)

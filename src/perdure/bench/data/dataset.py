@@ -1,4 +1,4 @@
-"""A labelled data set in memory."""
+"""A labelled data set."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from perdure.bench.data.on_disk import RowsOnDisk
 from perdure.data.labels import label_text
 from perdure.data.notices import listed
 from perdure.errors import PerdureError
@@ -15,9 +16,10 @@ from perdure.streams import stream
 
 PARTS = ("train", "test")
 _ROWS_AT_ONCE = 1000
+_VALUES_AT_ONCE = 1 << 23
 
 
-class _Rows:
+class _Pixels:
     """A field that may hold pixels as bytes, and turns them into floats only if it is read."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -26,10 +28,10 @@ class _Rows:
     def __get__(self, dataset: "Dataset | None", owner: type) -> np.ndarray:
         if dataset is None:
             raise AttributeError(self._name)  # This tells `dataclass` that there is no default.
-        floats = vars(dataset)[self._name] = _as_floats(vars(dataset)[self._name])
+        floats = vars(dataset)[self._name] = _as_floats(np.asarray(vars(dataset)[self._name]))
         return floats
 
-    def __set__(self, dataset: "Dataset", rows: np.ndarray) -> None:
+    def __set__(self, dataset: "Dataset", rows: np.ndarray | RowsOnDisk) -> None:
         vars(dataset)[self._name] = rows
 
 
@@ -52,9 +54,9 @@ class Dataset:
     """
 
     name: str
-    x_train: _Rows = _Rows()
+    x_train: _Pixels = _Pixels()
     y_train: np.ndarray  # type: ignore[misc]
-    x_test: _Rows = _Rows()
+    x_test: _Pixels = _Pixels()
     y_test: np.ndarray  # type: ignore[misc]
     image_shape: tuple[int, ...] | None = None
     _: KW_ONLY
@@ -62,6 +64,11 @@ class Dataset:
     domains: tuple[tuple[int, int], ...] = ()
 
     def __post_init__(self) -> None:
+        if not isinstance(self.stored("train"), RowsOnDisk):
+            self._flatten_the_rows()
+        self._number_the_labels()
+
+    def _flatten_the_rows(self) -> None:
         train, test = (self._checked_rows(part) for part in PARTS)
         if train.shape[1:] != test.shape[1:]:
             raise PerdureError(
@@ -76,7 +83,6 @@ class Dataset:
             train, test = train / largest, test / largest
         x_train, x_test = (np.ascontiguousarray(x).reshape(len(x), -1) for x in (train, test))
         vars(self).update(x_train=x_train, x_test=x_test, image_shape=shape and tuple(shape))
-        self._number_the_labels()
 
     def _refuse(self, what: str) -> NoReturn:
         raise PerdureError(f"{self.name} has {what}.")
@@ -117,9 +123,9 @@ class Dataset:
             f"<Dataset {self.name}: {len(self.y_train):,} training rows, {self.n_classes} classes>"
         )
 
-    def stored(self, part: str) -> np.ndarray:
+    def stored(self, part: str) -> np.ndarray | RowsOnDisk:
         """`x_train` or `x_test` as it is kept, which for pixels may be bytes from 0 to 255."""
-        rows: np.ndarray = vars(self)[f"x_{part}"]
+        rows: np.ndarray | RowsOnDisk = vars(self)[f"x_{part}"]
         return rows
 
     @property
@@ -130,9 +136,16 @@ class Dataset:
     def n_classes(self) -> int:
         return len(self.classes)
 
-    def _pieces(self, part: str) -> Iterator[np.ndarray]:
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows are few enough to hold as floats."""
+        return max(_VALUES_AT_ONCE // self.n_features, 1)
+
+    def pieces(self, part: str) -> Iterator[np.ndarray]:
+        """The rows of `train` or `test` as floats, a few at a time."""
         rows = self.stored(part)
-        return map(_as_floats, np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)))
+        count = -(-len(rows) // min(_ROWS_AT_ONCE, self.rows_at_once))
+        return (_as_floats(rows[some]) for some in np.array_split(range(len(rows)), count))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -140,7 +153,7 @@ class Dataset:
         outline = (self.stored("train").shape, self.image_shape, *self.domains)
         digest = hashlib.sha256(repr(outline).encode())
         for part, y in zip(PARTS, (self.y_train, self.y_test), strict=True):
-            for piece in self._pieces(part):
+            for piece in self.pieces(part):
                 digest.update(piece.data)
             digest.update(np.ascontiguousarray(y).data)
         return digest.hexdigest()[:16]
@@ -150,9 +163,9 @@ class Dataset:
         """The mean and the standard deviation of all training values."""
         sums = (
             np.array([piece.sum(dtype=np.float64), np.square(piece, dtype=np.float64).sum()])
-            for piece in self._pieces("train")
+            for piece in self.pieces("train")
         )
-        mean, mean_square = sum(sums, np.zeros(2)) / self.stored("train").size
+        mean, mean_square = sum(sums, np.zeros(2)) / (len(self.y_train) * self.n_features)
         return float(mean), float(np.sqrt(max(mean_square - mean**2, 0))) or 1.0
 
     def span(self, part: str, domain: int) -> np.ndarray:
@@ -173,12 +186,14 @@ class Dataset:
                 held[rows[: min(round(share * len(rows)), len(rows) - 1)]] = True
         if not held.any():
             self._refuse(f"too few rows in each class to hold out {share:g} of them")
+        x = self.stored("train")
+        select = x.only if isinstance(x, RowsOnDisk) else x.__getitem__
         return replace(
             self,
             name=f"{self.name} (validation)",
-            x_train=self.stored("train")[~held],
+            x_train=select(~held),
             y_train=self.y_train[~held],
-            x_test=self.stored("train")[held],
+            x_test=select(held),
             y_test=self.y_train[held],
             domains=tuple((int((~held[span]).sum()), int(held[span].sum())) for span in spans),
         )
@@ -191,7 +206,9 @@ class Dataset:
         if self.image_shape is None:
             raise PerdureError(f"pad needs pictures, but {self.name} holds features.")
         widths = [(0, 0), (border, border), (border, border), (0, 0)][: 1 + len(self.image_shape)]
-        train, test = (np.pad(self.stored(p).reshape(-1, *self.image_shape), widths) for p in PARTS)
+        train, test = (
+            np.pad(self.stored(p)[:].reshape(-1, *self.image_shape), widths) for p in PARTS
+        )
         return made.setdefault(border, replace(self, x_train=train, x_test=test))
 
 
@@ -211,7 +228,7 @@ def joined(datasets: Sequence[Dataset]) -> Dataset:
         labels = [one.astype(str) for one in labels]
     arrays: list[Any] = []
     for part in PARTS:
-        rows = [one.stored(part) for one in datasets]
+        rows = [one.stored(part)[:] for one in datasets]
         if len({one.dtype for one in rows}) > 1:
             rows = [_as_floats(one) for one in rows]
         y = [own[getattr(one, f"y_{part}")] for own, one in zip(labels, datasets, strict=True)]

@@ -6,11 +6,10 @@ import tarfile
 import zlib
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
 
 from perdure.data.cache import cache_folder
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, import_extra
 from perdure.progress import Progress, silent
 
 TIMEOUT_SECONDS = 30.0
@@ -38,6 +37,7 @@ class _Bar:
 
 def download(url: str, checksum: str, folder: Path, progress: Progress = silent) -> Path:
     """The file at `url`, fetched into `folder` unless a copy with that checksum is there."""
+    pooch = import_extra("pooch", "research")
     name = url.rsplit("/", 1)[1]
     bar = _Bar(f"Downloading {name}", progress)
     downloader = pooch.HTTPDownloader(bar, chunk_size=1 << 18, timeout=TIMEOUT_SECONDS)
@@ -119,6 +119,11 @@ DOWNLOADS: dict[str, dict[str, str]] = {
         "5c965bf0a639b31b8f53240b1b52f4d7",
         "7320c461ea6c1c855c0b718fb2a4b134",
     ),
+    "cifar10": {
+        "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz": (
+            "md5:c32a1d4ab5d03f1284b67883e8d87530"
+        )
+    },
     "cifar100": {
         "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz": (
             "md5:03b5dce01913d631647c71ecec9e9cb8"

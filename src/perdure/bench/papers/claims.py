@@ -9,8 +9,9 @@ import numpy as np
 
 from perdure.bench.metrics import Interval
 from perdure.bench.papers.presets import read_packaged
+from perdure.bench.report.markup import Table
 from perdure.bench.report.summary import Row
-from perdure.bench.report.tables import METRIC_TITLES, SMALL_METRICS, Table
+from perdure.bench.report.tables import METRIC_TITLES, number_format
 
 RULE = (
     "A comparison supports a claim if its 95% paired interval lies wholly on the claimed side of "
@@ -44,7 +45,7 @@ class Claim:
         found: dict[str, dict[tuple[str, str], Row]] = {}
         for row in rows:
             if fnmatch(row.section, self.sections):
-                method = row.method.partition(":")[0] or "naive"
+                method = row.method_name or "naive"
                 found.setdefault(row.benchmark, {})[row.head, method] = row
         for benchmark, by_name in found.items():
             best = "mhc:0.7" if "MNIST" in benchmark else "mhc:0.1"
@@ -86,7 +87,7 @@ def claims_table(rows: Sequence[Row]) -> Table | None:
 
 
 def _evidence(claim: Claim, data: str, metric: str, leads: Sequence[Interval]) -> str:
-    spec = "+.3f" if metric in SMALL_METRICS else "+.1f"
+    spec = f"+{number_format(metric)}"
     means = [lead.mean for lead in leads]
     shown = ", ".join(f"{lead:{spec}}" for lead in leads)
     if len(leads) > 2:

@@ -53,7 +53,7 @@ class Preset:
     def parts(self) -> Iterator[Part]:
         protocols = tomllib.loads(read_packaged("protocols.toml"))
         for entry in self.experiments:
-            shared = protocols.get(entry.get("like", ""), {}) | entry
+            shared = protocols["every"] | protocols.get(entry.get("like", ""), {}) | entry
             shared.pop("like", None)
             changes = shared.pop("each", [{}])
             if isinstance(changes, dict):  # The values of one key, and not a list of tables.

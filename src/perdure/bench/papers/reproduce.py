@@ -11,12 +11,13 @@ from perdure.bench.papers.data import PaperData
 from perdure.bench.papers.presets import Part, Preset, presets
 from perdure.bench.papers.traces import trace_of
 from perdure.bench.report.summary import write_summary
-from perdure.bench.results import Group, ResultFolder, Section
+from perdure.bench.results import ResultFolder
 from perdure.bench.running.experiment import Experiment
 from perdure.bench.running.sweep import Resources, complete, opened
 from perdure.bench.running.tuning import merit_of
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, unknown
+from perdure.formats.results import Group, Section
 from perdure.progress import Progress, silent
 
 QUICK_SEEDS, QUICK_TASKS, QUICK_EXAMPLES = 2, 3, 100
@@ -172,9 +173,12 @@ class _PresetRunner:
             search = replace(search, seeds=QUICK_SEEDS, lr=search.lr[1::3])
         (group,) = self._complete(preset, [(search, dataset)])
         results = self.folder.results(group)
-        best = []
+        best, metric = [], "online_acc" if search.scenario == "plasticity" else "acc"
         for head in experiment.heads:
-            winner = max((one for one in results if one.settings["head"] == head), key=merit_of)
+            winner = max(
+                (one for one in results if one.settings["head"] == head),
+                key=lambda one: merit_of(one, metric),
+            )
             best.append(replace(experiment, heads=[head], lr=[winner.settings["lr"]]))
         return replace(group, title=f"{part.title}: the search", is_search=True), best
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.diagnostics import BATCH_SIZE, activation_drift, switch_trace
-from perdure.bench.results import Trace, key_of
 from perdure.bench.running.jobs import ALGORITHM_VERSION
+from perdure.formats.results import Trace, key_of
 
 HEAT_MAP_COLUMNS = 100
 PAPERS_HIDDEN = 100

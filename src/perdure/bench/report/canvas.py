@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from perdure.bench.report.naming import Names
 from perdure.bench.report.summary import Row
 from perdure.storage import replacing
 
@@ -40,7 +39,9 @@ def wrapped(text: str, inches: float, points: float) -> str:
 
 def canvas(title: str, width: float = 8, height: float = 4) -> Figure:
     figure = Figure((width, height), layout="constrained")
-    figure.suptitle(wrapped(title, width, 11), fontsize=11)
+    figure.set_label(title)
+    if title:
+        figure.suptitle(wrapped(title, width, 11), fontsize=11)
     return figure
 
 
@@ -54,7 +55,7 @@ def keep_to_percent(axes: Axes, along: str = "y") -> None:
 class Palette:
     """One look for each setting, in every figure of a result folder.
 
-    A head under a method has a colour, and its sizes of memory or other variants differ in dashes.
+    A head under a method has a colour, and its sizes of memory or other settings differ in dashes.
     """
 
     def __init__(self, tables: Iterable[Sequence[Row]]) -> None:
@@ -72,7 +73,7 @@ class Palette:
 
     def styles(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """Keywords of `plot` for each row, so that no two of them look alike."""
-        sizes = Names(rows).memories
+        sizes = [row.kept if row.kept.isdecimal() and int(row.kept) else "" for row in rows]
         ranks = sorted(set(sizes) - {""}, key=lambda size: (len(size), size))
         taken: Counter[tuple[str, str]] = Counter()
         styles = []
@@ -88,4 +89,4 @@ class Palette:
 
     @staticmethod
     def _family(row: Row) -> Hashable:
-        return row.head, row.method.partition(":")[0] or "naive"
+        return row.head, row.name or row.method_name or "naive", row.is_outdated

@@ -1,24 +1,30 @@
 """Plots of saved results. They need no display, and leave Matplotlib's global state alone."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from perdure.bench.metrics import Interval
-from perdure.bench.report.canvas import Palette, canvas, keep_to_percent, wrapped
+from perdure.bench.report.canvas import Palette, canvas, keep_to_percent, literal, wrapped
 from perdure.bench.report.naming import Names
-from perdure.bench.report.summary import Row
-from perdure.bench.report.tables import METRIC_TITLES
-from perdure.bench.results import Result, Trace
+from perdure.bench.report.paper import data_titles
+from perdure.bench.report.summary import ALL_ROWS, Row
+from perdure.bench.report.tables import METRIC_TITLES, PERCENTAGES, main_metric
+from perdure.bench.results import Result
+from perdure.formats.results import Trace
 
 LINES_PER_PANEL = 10
 MAPS_PER_LINE = 5
 PANELS_PER_LINE = 3
 SMOOTHING_STEPS = 15
+LEAST_SEEDS_FOR_BANDS = 3
+"""The interval of two seeds is so wide that it would hide every curve."""
 
 Curve = Callable[[Result], tuple[np.ndarray, np.ndarray]]
 """Gives the positions [points], and the accuracies at them [seeds, points]."""
@@ -51,11 +57,10 @@ def curves(kind: str, rows: Sequence[Row], palette: Palette) -> Figure:
     figure = canvas(f"{title}: {rows[0].benchmark}", 8.5, 0.4 + sum(heights))
     grid = figure.subplots(len(panels), squeeze=False, sharey=True, height_ratios=heights)[:, 0]
     for axes, places in zip(grid, panels, strict=True):
-        shade = min(0.15, 0.6 / len(places))  # Many bands would hide the lines.
         for at in places:
             if (result := rows[at].result) and (drawn := curve(result))[1].size:
-                _draw_band(axes, *drawn, wrapped(labels[at], 3, 9), styles[at], shade)
-        axes.set(xlabel=x_label, ylabel="Accuracy (%), with its 95% interval")
+                _draw_band(axes, *drawn, wrapped(labels[at], 3, 9), styles[at], len(places))
+        axes.set(xlabel=x_label, ylabel="Accuracy (%)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         _legend(axes)
     for axes in grid:
@@ -63,11 +68,82 @@ def curves(kind: str, rows: Sequence[Row], palette: Palette) -> Figure:
     return figure
 
 
+def logged_curves(rows: Sequence[Row], palette: Palette) -> Figure:
+    """A panel for each logged quantity. Under `plasticity` these are its four measures."""
+    logged = [row.result.logged if row.result else {} for row in rows]
+    names = dict.fromkeys(name for one in logged for name in one)
+    across = min(len(names), 2)
+    figure = canvas(rows[0].benchmark, 2.5 + 3.7 * across, 0.5 + 2.8 * -(-len(names) // across))
+    labels, styles = Names(rows).labels(), palette.styles(rows)
+    is_blurry = rows[0].about["scenario"] == "blurry"
+    for axes, name in zip(_grid(figure, len(names), across), names, strict=True):
+        for own, label, style in zip(logged, labels, styles, strict=True):
+            if name in own:
+                _draw_band(axes, *_counted(own[name]), wrapped(label, 2.2, 9), style, len(rows))
+        title = METRIC_TITLES.get(name, name) + " (%)" * (name in PERCENTAGES)
+        axes.set(xlabel="Point of the stream" if is_blurry else "Task", ylabel=literal(title))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.grid(alpha=0.25)
+    _shared_legend(figure)
+    return figure
+
+
+def against_memory(rows: Sequence[Row], palette: Palette, metric: str) -> Figure:
+    """A panel for each data set. What keeps no example, or all of them, is a level line."""
+    data = data_titles(rows)
+    places = [(title, row.kept) for title, row in zip(data, rows, strict=True)]
+    labels = Names(rows).labels(["memory", "data"], places)
+    looks = dict(zip(labels, rows, strict=True))
+    styles = dict(
+        zip(looks, palette.styles([replace(r, kept="0") for r in looks.values()]), strict=True)
+    )
+    across = min(len(panels := dict.fromkeys(data)), PANELS_PER_LINE)
+    figure = canvas("", 2 + 3 * across, 2.9 * -(-len(panels) // across))
+    figure.set_label("Accuracy against memory")
+    for axes, panel in zip(_grid(figure, len(panels), across), panels, strict=True):
+        sizes = set()
+        for n, (label, style) in enumerate(styles.items()):
+            own = [r for r, *key in zip(rows, data, labels, strict=True) if key == [panel, label]]
+            line = sorted(
+                (r for r in own if r.kept.isdecimal() and int(r.kept)), key=lambda r: int(r.kept)
+            )
+            shown = f" {wrapped(label, 1.8, 9)}"
+            if line:
+                sizes |= {*(x := np.array([int(row.kept) for row in line]))}
+                mean, half = _means_and_halves([row.interval(metric) for row in line])
+                bars = half if len(line[0].seeds) >= LEAST_SEEDS_FOR_BANDS else None
+                aside = 1 + 0.012 * (
+                    n - len(styles) / 2
+                )  # So that the bars do not cover each other.
+                axes.errorbar(x * aside, mean, bars, elinewidth=0.6, label=shown, **style)
+            elif own:
+                axes.axhline(
+                    own[0].interval(metric).mean, color=style["color"], ls=":", label=shown
+                )
+        title = METRIC_TITLES.get(metric, metric) + " (%)" * (metric in PERCENTAGES)
+        axes.set(xlabel="Examples kept", ylabel=literal(title), xscale="log" if sizes else "linear")
+        axes.set_title(wrapped(panel, 3, 10), fontsize=10)
+        axes.set_xticks(sorted(sizes), [f"{size:,}" for size in sorted(sizes)])
+        axes.set_xticks([], minor=True)
+        axes.grid(alpha=0.25)
+        if metric.endswith("acc"):
+            keep_to_percent(axes)
+    _shared_legend(figure)
+    return figure
+
+
+def _shared_legend(figure: Figure) -> None:
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    named = {label: handle for one in pairs for handle, label in one}
+    figure.legend(named.values(), named, loc="outside right center", frameon=False, fontsize=9)
+
+
 def _panels(names: Names) -> list[list[int]]:
     """The rows' positions in few panels of few lines: by head, by memory, or else in turn."""
     places = range(len(names.rows))
     if len(places) > LINES_PER_PANEL:
-        for keys in ([row.head for row in names.rows], names.memories, names.titles):
+        sizes = ["" if row.kept in ("0", ALL_ROWS) else row.kept for row in names.rows]
+        for keys in ([row.head for row in names.rows], sizes, names.titles):
             # A row without a key, such as one with no memory, is a reference in every panel.
             panels = [
                 [at for at in places if keys[at] in (key, "")] for key in dict.fromkeys(keys) if key
@@ -83,15 +159,24 @@ def _draw_band(
     by_seed: np.ndarray,
     label: str,
     style: dict[str, object],
-    shade: float,
+    among: int,
 ) -> None:
+    """A mean curve over its 95% band. The curves alone set the axes' range."""
     mean, half = _means_and_halves([Interval.of(column) for column in by_seed.T])
     known = ~np.isnan(mean)
     every = max(1, len(x) // 20)
     # A label that starts with an underscore would be left out of the legend.
     (line,) = axes.plot(x[known], mean[known], label=f" {label}", clip_on=False, markevery=every)
     line.set(**style)
-    axes.fill_between(x, mean - half, mean + half, color=line.get_color(), alpha=shade, linewidth=0)
+    if len(x) > 50:
+        line.set(marker="", linewidth=1)
+    if len(by_seed) >= LEAST_SEEDS_FOR_BANDS:
+        edges = np.r_[np.c_[x, mean - half], np.c_[x, mean + half][::-1]]
+        shade = min(0.15, 0.4 / among)
+        band = PolyCollection(
+            [edges[~np.isnan(edges[:, 1])]], color=line.get_color(), alpha=shade, lw=0
+        )
+        axes.add_collection(band, autolim=False)
 
 
 def _means_and_halves(intervals: Sequence[Interval]) -> np.ndarray:
@@ -164,9 +249,9 @@ def against_setting(
     """Accuracy as `noise` or `lr` changes: ACC for each method, or ACC and FA1 for a single one."""
     rows = [row for row in rows if row.about.get(setting) is not None]
     names = Names(rows)
-    labels = names.labels(without=setting)
-    panels = [(method, "acc") for method in dict.fromkeys(names.titles)]
-    panels += [(panels[0][0], "fa1")] * (len(panels) == 1)
+    labels = names.labels([setting], [row.about[setting] for row in rows])
+    panels = [(method, main_metric(rows)) for method in dict.fromkeys(names.titles)]
+    panels += [(panels[0][0], "fa1")] * (len(panels) == 1 and "fa1" in rows[0].by_seed)
     across = min(len(panels), PANELS_PER_LINE)
     figure = canvas(title, 10, 0.5 + 3.8 * -(-len(panels) // across))
     for axes, (method, metric) in zip(_grid(figure, len(panels), across), panels, strict=True):
@@ -179,8 +264,7 @@ def against_setting(
             line.sort(key=lambda row: row.about[setting])
             mean, half = _means_and_halves([row.interval(metric) for row in line])
             x, shown = [row.about[setting] for row in line], f" {wrapped(name, 8 / across, 8)}"
-            # The interval of two seeds is so wide that it would hide the curve.
-            bars = half if len(line[0].seeds) > 2 else None
+            bars = half if len(line[0].seeds) >= LEAST_SEEDS_FOR_BANDS else None
             style["markersize"] = 5
             axes.errorbar(x, mean, bars, capsize=2, label=shown, **style)
         axes.set(xlabel=label, ylabel=f"{METRIC_TITLES[metric]} (%)")

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from html import escape
+from itertools import groupby, zip_longest
 
 LATEX_SPELLINGS = {
     "\\": r"\textbackslash{}",
@@ -18,19 +18,26 @@ LATEX_SPELLINGS = {
     "[": "{[}",
     "±": r"$\pm$",
     "×": r"$\times$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "°": r"$^\circ$",
+    "−": "$-$",
     "\n": " ",
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 ROWS_PER_PAGE = 36
 # How many characters of each size fit across the article class's text.
 _LATEX_SIZES = {r"\small": 64, r"\footnotesize": 70, r"\scriptsize": 76}
 _HEADER_CHARACTERS = 12
+# What fits across one column of a two-column page, and across both, in footnotesize.
+_ACROSS_ONE, _ACROSS_BOTH = 50, 102
 
 
 @dataclass(frozen=True)
 class Table:
     """Cells of plain text. The first `names` columns are words, and the others are figures.
 
-    `best` holds the row and the column of each cell to set in bold.
+    `best` holds the row and the column of each cell to set in bold. `above` has a
+    title over each column, which neighbours share. `label` makes it a paper's table in LaTeX.
     """
 
     header: list[str]
@@ -38,43 +45,65 @@ class Table:
     names: int
     caption: str = ""
     best: frozenset[tuple[int, int]] = frozenset()
+    above: Sequence[str] = ()
+    label: str | None = None
+
+    @property
+    def titles(self) -> list[str]:
+        """Each column's title on one line."""
+        return [", ".join(filter(None, both)) for both in zip_longest(self.above, self.header)]
 
     def markdown(self) -> str:
         rule = ["---" if n < self.names else "---:" for n in range(len(self.header))]
-        rows = [[*map(markdown_text, self.header)], rule, *self._cells(markdown_text, "**{}**")]
+        rows = [[*map(markdown_text, self.titles)], rule, *self._cells(markdown_text, "**{}**")]
         lines = [f"| {' | '.join(cells)} |" for cells in rows]
         return "\n".join([markdown_text(self.caption), ""] * bool(self.caption) + lines) + "\n"
 
-    def latex(self, title: str) -> str:
+    def latex(self, title: str = "") -> str:
         """It needs the package booktabs. A long or wide table continues in further ones."""
         titles = [_header_lines(one) for one in self.header]
         by_column = zip(titles, *self.rows, strict=True)
         widths = [1 + max(map(len, [*lines, *cells])) for lines, *cells in by_column]
-        cells = [
-            [_stacked(lines, "lr"[n >= self.names]) for n, lines in enumerate(titles)],
-            *self._cells(_latex_text, r"\textbf{{{}}}"),
-        ]
+        header = [_stacked(lines, "lr"[n >= self.names]) for n, lines in enumerate(titles)]
+        cells = self._cells(_latex_text, r"\textbf{{{}}}")
+        sizes = {r"\footnotesize": _ACROSS_BOTH} if self.label else _LATEX_SIZES
         lines: list[str] = []
-        for part in self._columns_that_fit(widths):
+        for part in self._columns_that_fit(widths, max(sizes.values())):
             across = sum(widths[n] for n in part)
-            size = next((size for size, room in _LATEX_SIZES.items() if across <= room), r"\tiny")
+            size = next((size for size, room in sizes.items() if across <= room), r"\tiny")
+            kind = "table" if self.label and across <= _ACROSS_ONE else "table*"
             sides = "".join("lr"[n >= self.names] for n in part)
-            header, *rows = (" & ".join(row[n] for n in part) + r" \\" for row in cells)
+            top, *rows = (" & ".join(row[n] for n in part) + r" \\" for row in (header, *cells))
+            spans = self._spans(part, widths)
             for start in range(0, len(rows), ROWS_PER_PAGE):
-                caption = f"{title}, continued." if lines else f"{title}. {self.caption}".strip()
-                lines += [r"\begin{table}[htbp]", rf"\caption{{{_latex_text(caption)}}}"]
+                said = "Continued." if lines else self.caption
+                caption = _latex_text(". ".join(filter(None, [title, said])))
+                label = rf"\label{{{self.label}}}" if self.label and not lines else ""
+                lines += [rf"\begin{{{kind}}}[tbp]", rf"\caption{{{caption}}}{label}"]
                 lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"]
-                lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule"]
+                lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *spans, top, r"\midrule"]
                 lines += [*rows[start : start + ROWS_PER_PAGE], r"\bottomrule", r"\end{tabular}"]
-                lines += [r"\end{table}", ""]
+                lines += [rf"\end{{{kind}}}", ""]
         return "\n".join(lines)
 
-    def _columns_that_fit(self, widths: Sequence[int]) -> list[list[int]]:
+    def _spans(self, part: Sequence[int], widths: Sequence[int]) -> list[str]:
+        """The line of the titles `above`, and the rules under them."""
+        if not any(self.above):
+            return []
+        cells, rules, start = [], "", 1
+        for title, run in groupby(part, self.above.__getitem__):
+            own = [widths[n] for n in run]
+            text = _stacked(textwrap.wrap(title, sum(own)), "c")
+            cells.append(rf"\multicolumn{{{len(own)}}}{{c}}{{{text}}}")
+            rules += rf"\cmidrule(lr){{{start}-{start + len(own) - 1}}}" * bool(title)
+            start += len(own)
+        return [" & ".join(cells) + r" \\", rules]
+
+    def _columns_that_fit(self, widths: Sequence[int], room: int) -> list[list[int]]:
         """Runs of the figures' columns, each after the words' columns, that a page can hold."""
         parts = [list(range(self.names))]
         for column in range(self.names, len(widths)):
-            across = sum(widths[n] for n in [*parts[-1], column])
-            if across > max(_LATEX_SIZES.values()) and len(parts[-1]) > self.names:
+            if sum(widths[n] for n in [*parts[-1], column]) > room and len(parts[-1]) > self.names:
                 parts.append(list(range(self.names)))
             parts[-1].append(column)
         return parts
@@ -85,7 +114,7 @@ class Table:
             pairs = zip(kinds, cells, strict=True)
             return "<tr>" + "".join(f'<{tag} class="{k}">{c}</{tag}>' for k, c in pairs) + "</tr>"
 
-        header = line([*map(html.escape, self.header)], "th")
+        header = line([*map(html.escape, self.titles)], "th")
         body = "\n".join(line(row, "td") for row in self._cells(html.escape, "<strong>{}</strong>"))
         return (
             f'<div class="table"><table><thead>{header}</thead>\n<tbody>{body}</tbody></table>'
@@ -137,11 +166,12 @@ img { display: block; max-width: 100%; margin: 1rem 0; }
 """
 TITLE = "Perdure report"
 LEGEND = (
-    "ACC is the mean final accuracy over all tasks. Average ACC is the mean, over the tasks, of "
-    "the accuracy on all that had been seen, and anytime ACC the same over points of the stream. "
-    "FA1 is the final accuracy on task 1. BWT is the mean change since each task was learnt, "
-    "forgetting the mean fall from its best, and FWT the mean lead over no training just before "
-    "it. All are in percent. A paired lead compares two settings seed by seed."
+    "ACC is the mean final accuracy over all tasks, and pooled ACC that over all test rows. Their "
+    "averages are the means, over the tasks, of the accuracy on all that had been seen, and "
+    "anytime ACC is the same over points of the stream. FA1 is the final accuracy on task 1. BWT "
+    "is the mean change since each task was learnt, forgetting the mean fall from its best, and "
+    "FWT the mean lead over no training just before it. All are in percent. Kept counts the "
+    "examples held at the end. A paired lead compares two settings seed by seed."
 )
 
 
@@ -153,20 +183,20 @@ class Page:
         self._parts: list[str] = []
 
     def section(self, name: str, title: str, notes: Iterable[str]) -> None:
-        self._links.append(f'<a href="#{escape(name)}">{escape(title)}</a>')
-        self._parts.append(f'<h2 id="{escape(name)}">{escape(title)}</h2>')
-        if items := "".join(f"<li>{escape(note)}</li>" for note in dict.fromkeys(notes)):
+        self._links.append(f'<a href="#{html.escape(name)}">{html.escape(title)}</a>')
+        self._parts.append(f'<h2 id="{html.escape(name)}">{html.escape(title)}</h2>')
+        if items := "".join(f"<li>{html.escape(note)}</li>" for note in dict.fromkeys(notes)):
             self._parts.append(f'<ul class="notes">{items}</ul>')
 
     def heading(self, title: str) -> None:
-        self._parts.append(f"<h3>{escape(title)}</h3>")
+        self._parts.append(f"<h3>{html.escape(title)}</h3>")
 
     def table(self, table: Table) -> None:
         self._parts.append(table.html())
 
     def picture(self, png: bytes, description: str) -> None:
         source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        self._parts.append(f'<img alt="{escape(description)}" src="{source}">')
+        self._parts.append(f'<img alt="{html.escape(description)}" src="{source}">')
 
     def html(self) -> str:
         contents = f"<nav>{''.join(self._links)}</nav>" if len(self._links) > 1 else ""

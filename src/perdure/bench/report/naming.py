@@ -1,13 +1,11 @@
 """The words for a table's rows: what they share is said once, and what differs tells them apart."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
-from functools import lru_cache
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import fields, replace
+from itertools import permutations
 from typing import Any
 
-from perdure.bench.report.summary import NOT_SETTINGS, Row
-from perdure.errors import PerdureError
-from perdure.methods import Method, make_method
+from perdure.bench.report.summary import NOT_SETTINGS, Row, known_method
 
 _PROTOCOLS = {name: f"{name}-incremental" for name in ("class", "domain", "task")}
 _COMPETING = {True: "the task's own", "seen": "all seen", False: "all"}
@@ -30,7 +28,6 @@ WORDS = {
     "optimizer": ("Optimiser", "optimiser {}"),
     "hidden": ("Width", "width {}"),
     "lwn": ("LWN", "LWN on {}"),
-    "code": ("Code", "own code {}"),
     "seeds": ("Seeds", "seeds {}"),
 }
 # What a network's result means by leaving a setting out.
@@ -41,6 +38,8 @@ _USUAL_IF_OTHERS_DIFFER = {
     "augment": False,
     "init": "glorot",
     "dropout": 0,
+    "adapt": "none",
+    "short_batch": "mean",
 }
 
 
@@ -62,30 +61,23 @@ def _text(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-@lru_cache(256)
-def _known(method: str) -> Method | None:
-    try:
-        return make_method(method, imports=False) if method else None
-    except PerdureError:  # A user's own, whose code may not be here.
-        return None
-
-
-def method_of(row: Row) -> Method | None:
-    return _known(row.method)
-
-
 def method_title(row: Row) -> str:
-    method = method_of(row)
-    return method.title if method else row.method.partition(":")[0]
+    """What its study calls the row's method, or else perdure."""
+    method = known_method(row.method)
+    if method and row.tuned:  # A chosen value must not rename the row from one cell to the next.
+        usual: Any = {one.name: one.default for one in fields(method) if one.name in row.tuned}
+        method = replace(method, **usual)
+    title = row.name or (method.title if method else row.method_name)
+    return f"{title} (older code)".strip() if row.is_outdated else title
 
 
 def method_settings(row: Row) -> dict[str, str]:
     """All of the row's method's settings, also those at their defaults."""
-    if method := method_of(row):
+    if method := known_method(row.method):
         values = {one.name: getattr(method, one.name) for one in fields(method) if one.name != "lr"}
     else:
         stored = row.result.settings.get("method_settings", {}) if row.result else {}
-        values = {name: text.strip("'") for name, text in stored.items() if name != "(code)"}
+        values = {name: text.strip("'") for name, text in stored.items()}
     own = {name: _text(value) for name, value in values.items() if value is not None}
     if own.get("policy") == "per-task" and "memory" in own:
         own["memory"] += " per task"
@@ -155,7 +147,6 @@ class Names:
                 for one in self.general:
                     if name == "noise" or "lr" in one:
                         one.setdefault(name, _text(usual))
-        self.memories = [own.get("memory", "") for own in self.own]
         self.methods_differ = len(set(self.titles) - {""}) > 1
         heads = {row.head for row in rows}
         self.names_heads = len(heads) > 1 or not (self.methods_differ or differing(self.own))
@@ -177,39 +168,57 @@ class Names:
         return ". ".join(sentences) + "."
 
     def own_differences(self, at: int) -> dict[str, str]:
-        """The settings in which a row differs from others of its method, but for its memory."""
+        """The settings in which a row differs from others of its method, but for its budget."""
         alike = [
             own for own, one in zip(self.own, self.titles, strict=True) if one == self.titles[at]
         ]
-        mine = self.own[at].items()
-        return {k: v for k, v in mine if k != "memory" and any(o.get(k) != v for o in alike)}
-
-    def particular(self, at: int) -> dict[str, str]:
-        """All that `shared` leaves unsaid about a row, but for its names and its memory."""
-        varied = differing(self.general)
-        return {k: v for k, v in self.general[at].items() if k in varied} | self.own_differences(at)
+        mine = dict(self.own[at])
+        if mine.get("memory") == self.rows[at].kept:
+            del mine["memory"]
+        return {k: v for k, v in mine.items() if any(other.get(k) != v for other in alike)}
 
     def family(self, at: int) -> str:
         """The head or the method or both, whichever differ."""
         head = self.rows[at].head if self.names_heads else ""
-        title = self.titles[at] if self.methods_differ or not head else ""
+        is_said = self.methods_differ or not head or self.rows[at].name
+        title = self.titles[at] if is_said else ""
         return ", ".join(filter(None, [head, title]))
 
-    def labels(self, without: str = "") -> list[str]:
-        """For each row, the fewest words that tell it from the others, but for one setting."""
-        places = [(self.family(at), memory) for at, memory in enumerate(self.memories)]
-        parts = [self.particular(at) for at in range(len(self.rows))]
-        has_sizes = len(set(self.memories) - {""}) > 1 and without != "memory"
+    def labels(
+        self, without: Collection[str] = (), places: Sequence[Hashable] | None = None
+    ) -> list[str]:
+        """Each row's name, with the fewest words that tell it from the others in its place.
+
+        Values that a search chose are left to the appendix, and so are the settings `without`.
+        """
+        rows, families = self.rows, [self.family(at) for at in range(len(self.rows))]
+        places = places or [0] * len(rows)
+        has_sizes = "memory" not in without and len({row.kept for row in rows} - {"0", "all"}) > 1
+        parts = []
+        for row, general in zip(rows, self.general, strict=True):
+            own = {k: v for k, v in general.items() if k not in row.tuned} | row.pinned
+            parts.append({k: v for k, v in own.items() if k not in without})
+        # A method's variants are named alike in every place, also where only one of them ran.
+        needed: dict[str, set[str]] = {family: set() for family in families}
+        for one, other in permutations(range(len(rows)), 2):
+            if families[one] == families[other]:
+                meet = places[one] == places[other] and not (
+                    has_sizes and rows[one].kept != rows[other].kept
+                )
+                names = parts[one] if meet else rows[one].pinned
+                needed[families[one]] |= {
+                    k for k in names if parts[one].get(k) != parts[other].get(k)
+                }
         labels = []
-        for (family, memory), own in zip(places, parts, strict=True):
-            twins = [one for one, at in zip(parts, places, strict=True) if at == (family, memory)]
-            needed = {
-                name: value
-                for name, value in own.items()
-                if name != without and any(twin.get(name) != value for twin in twins)
-            }
-            detail = listed(({"memory": memory} if has_sizes and memory else {}) | needed)
+        for row, family, own in zip(rows, families, parts, strict=True):
+            size = {"memory": row.kept} if has_sizes and row.kept not in ("0", "all") else {}
+            detail = listed(size | {k: v for k, v in own.items() if k in needed[family]})
             labels.append(f"{family} ({detail})" if detail else family)
+        twins = list(zip(labels, places, strict=True))
+        for at, twin in enumerate(twins):
+            if twins.count(twin) > 1:  # Such as a setting that is pinned at its default.
+                own = {k: v for k, v in self.own_differences(at).items() if k not in rows[at].tuned}
+                labels[at] += f" ({listed(own) or twins[: at + 1].count(twin)})"
         return labels
 
 

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+from perdure.bench.report import figures
+from perdure.bench.report.canvas import Palette, save_figure
 from perdure.bench.report.summary import SUMMARY, by_benchmark, require_own_summaries, write_summary
-from perdure.bench.results import ResultFolder, Section
+from perdure.bench.report.tables import main_metric
+from perdure.bench.results import ResultFolder
+from perdure.formats.results import Section
 from perdure.storage import require_replaceable
 
 SEEN_PLOT = "accuracy.png"
@@ -23,14 +27,14 @@ def require_own_outputs(folder: ResultFolder) -> None:
 
 def write_overview(folder: ResultFolder, section: Section) -> None:
     """Renew the summary, and plot one section."""
-    from perdure.bench.report import figures
-    from perdure.bench.report.canvas import Palette, save_figure
-
     everything = write_summary(folder)
     palette = Palette(
         table for rows in everything.values() for table in by_benchmark(rows).values()
     )
     rows = everything[section.name]
+    if main_metric(rows) == "online_acc":
+        save_figure(figures.logged_curves(rows, palette), folder.path / SEEN_PLOT)
+        return
     save_figure(figures.curves("task1", rows, palette), folder.path / TASK_1_PLOT)
     for kind in ("seen", "anytime"):
         if any(figures.has_curve(kind, row) for row in rows):

@@ -3,22 +3,37 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, lru_cache, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from perdure.bench.metrics import METRIC_NAMES, Interval
-from perdure.bench.results import Group, Result, ResultFolder, Section
+from perdure.bench.results import Result, ResultFolder
+from perdure.errors import PerdureError
+from perdure.formats.results import Group, Section
+from perdure.methods import Method, make_method
 from perdure.storage import require_replaceable, write_atomically
 
 SUMMARY = "summary.csv"
 DIAGNOSTICS = "diagnostics.csv"
+CLASSES = "classes.csv"
+ALL_ROWS, UNKNOWN = "all", "?"
 SHOWN_SETTINGS = ("scenario", "protocol", "task_id", "tasks", "classes_per_task", "noise", "lr")
-NOT_SETTINGS = ("state_bytes", "notes", "data_fingerprint", "memory", "method_settings")
+NOT_SETTINGS = (
+    "state_bytes",
+    "notes",
+    "data_fingerprint",
+    "memory",
+    "method_settings",
+    "code",
+    "revision",
+)
 """The entries of `Row.about` that are no setting, or that the method's name already stands for."""
 DECIMALS = 4
 _OPENING = b"section,benchmark,head,method,"
@@ -34,6 +49,10 @@ class Row:
         baseline: the row that it is paired with.
         result: the accuracy matrices, if the row comes from a result folder.
         tuned: the values that a search chose for it, by setting.
+        kept: the examples that it keeps, as a number, or `all`, or `?` if they were not measured.
+        name: what its study calls its method.
+        at_edge: whether a chosen value lies at the end of its grid.
+        is_outdated: whether its method or head has been run with other code since.
     """
 
     section: str
@@ -47,6 +66,28 @@ class Row:
     baseline: "Row | None" = None
     result: Result | None = None
     tuned: dict[str, Any] = field(default_factory=dict)
+    kept: str = "0"
+    name: str | None = None
+    at_edge: bool = False
+    is_outdated: bool = False
+
+    @property
+    def method_name(self) -> str:
+        return self.method.partition(":")[0]
+
+    @property
+    def pinned(self) -> dict[str, str]:
+        """The method's settings that are off their defaults, less its budget and what was tuned."""
+        given = dict(re.findall(r"(\w+)=([^,]*)", self.method))
+        if given.get("policy") == "task-balanced":  # This is how a study gives rows in all.
+            del given["policy"]
+        return {name: text for name, text in given.items() if name not in ("memory", *self.tuned)}
+
+    def is_comparable_with(self, other: "Row") -> bool:
+        """Whether a lead would be fair: as many examples kept, the same seeds, and today's code."""
+        is_known = self.kept != UNKNOWN or self.method == other.method
+        is_current = not (self.is_outdated or other.is_outdated)
+        return is_known and is_current and (self.kept, self.seeds) == (other.kept, other.seeds)
 
     @property
     def diverged(self) -> int:
@@ -71,14 +112,43 @@ class Row:
         return ", ".join(parts)
 
 
+@lru_cache(256)
+def known_method(method: str) -> Method | None:
+    try:
+        return make_method(method, imports=False) if method else None
+    except PerdureError:  # A user's own, whose code may not be here.
+        return None
+
+
+def _latest_code(folder: ResultFolder) -> dict[str, set[str]]:
+    """For each own method or head, its hashes in the latest command that ran it."""
+    latest: dict[str, tuple[float, set[str]]] = {}
+    for group in (group for section in folder.sections() for group in section.groups):
+        for key in group.keys:
+            for run in folder.runs(key).values():
+                for name, code in run.sources.items():
+                    time, codes = latest.get(name, (-1.0, set()))
+                    if group.time >= time:
+                        latest[name] = group.time, {code} | (codes if group.time == time else set())
+    return {name: codes for name, (_, codes) in latest.items()}
+
+
 def rows_of(folder: ResultFolder, section: Section) -> list[Row]:
     """A row for each of a section's settings, or for each head of its diagnostic."""
     tables: dict[str, list[Row]] = {}
     baselines = {group.title: group.baseline for group in section.groups if group.baseline}
+    latest = cache(partial(_latest_code, folder))
     for group in section.groups:
-        pairs = zip(group.keys, folder.results(group), strict=True)
-        tables.setdefault(group.title, []).extend(_row(section, group, *pair) for pair in pairs)
-    rows = [row for title, alike in tables.items() for row in paired(alike, baselines.get(title))]
+        for key, result in zip(group.keys, folder.results(group), strict=True):
+            row = _row(section, group, key, result)
+            if any(code not in latest().get(name, {code}) for name, code in result.sources.items()):
+                row = replace(row, is_outdated=True)
+            tables.setdefault(group.title, []).append(row)
+    rows = [
+        row
+        for title, alike in tables.items()
+        for row in paired(sorted(alike, key=lambda row: row.is_outdated), baselines.get(title))
+    ]
     for trace in section.traces:
         by_seed = {name: np.array(values, float) for name, values in trace.by_seed.items()}
         seeds = tuple(range(len(next(iter(by_seed.values())))))
@@ -90,14 +160,25 @@ def rows_of(folder: ResultFolder, section: Section) -> list[Row]:
 
 def _row(section: Section, group: Group, key: str, result: Result) -> Row:
     settings = result.settings
-    measured = {metric: result.by_seed(metric) for metric in METRIC_NAMES}
+    is_plastic = settings["scenario"] == "plasticity"  # Its matrix has the last task alone.
+    metrics = ["acc", *result.logged] if is_plastic else result.metrics
+    measured = {metric: result.by_seed(metric) for metric in metrics}
     by_seed = {m: v for m, v in measured.items() if m == "acc" or not np.isnan(v).all()}
     about = {name: settings[name] for name in ("data", *SHOWN_SETTINGS)} | {"data": group.data}
     about |= {"state_bytes": result.state_bytes, "notes": " ".join(group.notes)}
     about |= {name: value for name, value in _flat(settings).items() if name not in about}
     named = (section.name, group.title, settings["head"], settings["method"])
     published, tuned = group.published.get(key, {}), group.tuned.get(key, {})
-    return Row(*named, result.seeds, by_seed, published, about, None, result, tuned)
+    row = Row(*named, result.seeds, by_seed, published, about, None, result, tuned)
+    method, edge = known_method(settings["method"]), f"{group.asked.get(key)}: "
+    kept = UNKNOWN if result.kept is None else str(result.kept)
+    return replace(
+        row,
+        kept=ALL_ROWS if method and method.sees_all_tasks else kept,
+        name=group.names.get(key),
+        at_edge=any(note.startswith(edge) for note in group.notes),
+        is_outdated=settings.get("revision", 0) < getattr(method, "revision", 0),
+    )
 
 
 def _flat(settings: dict[str, Any]) -> dict[str, Any]:
@@ -113,30 +194,30 @@ def _flat(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def paired(rows: Sequence[Row], baseline: str | None = None) -> list[Row]:
-    """Give each row its baseline: the most alike row with the head or the method `baseline`.
+    """Give each row its baseline: the most alike comparable row of the name, head or method.
 
-    The default is the first row's head. Where all rows have that, the baseline is the first row.
+    The default is the first row's head. Where all rows have that, it is the first comparable row.
     """
-
-    def name_of(row: Row) -> str:
-        return row.method.partition(":")[0]
 
     def likeness(one: Row, other: Row) -> tuple[int, ...]:
         same = {name for name, value in one.about.items() if other.about.get(name) == value}
-        names = (one.method == other.method, name_of(one) == name_of(other), one.head == other.head)
-        # Across methods an equal rate means nothing, and must not pick among sizes of memory.
-        is_akin = names[1] or one.about.get("memory") == other.about.get("memory")
-        closeness = ("lr" in same, len(same)) if is_akin else (False, 0)
-        return one is other, *names, "memory" in same, *closeness
+        methods = (one.method == other.method, one.method_name == other.method_name)
+        return one is other, *methods, one.head == other.head, "lr" in same, len(same)
 
-    readings = (lambda row: row.head, name_of, lambda row: row.method)
-    named = ([row for row in rows if read(row) == baseline] for read in readings)
+    def as_asked(row: Row) -> str:
+        return f"{row.method_name}:{','.join(map('='.join, row.pinned.items()))}".rstrip(":")
+
+    readings: list[Callable[[Row], object]] = [attrgetter("name"), attrgetter("head"), as_asked]
+    readings += [attrgetter("method_name"), attrgetter("method")]
+    named = ([row for row in rows if baseline and read(row) == baseline] for read in readings)
     candidates = next(filter(None, named), [row for row in rows if row.head == rows[0].head])
-    if len(candidates) == len(rows):
-        candidates = candidates[:1]
-    nearest = [max(candidates, key=partial(likeness, row)) for row in rows]
-    pairs = zip(rows, nearest, strict=True)
-    return [replace(row, baseline=None if other is row else other) for row, other in pairs]
+    found = []
+    for row in rows:
+        fair = [one for one in candidates if one.is_comparable_with(row)]
+        fair = fair[:1] if len(candidates) == len(rows) else fair
+        nearest = max(fair, key=partial(likeness, row), default=row)
+        found.append(replace(row, baseline=None if nearest is row else nearest))
+    return found
 
 
 def by_benchmark(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -151,45 +232,62 @@ def require_own_summaries(folder: ResultFolder) -> None:
         with path.open("rb") as file:
             return file.read(len(_OPENING)) == _OPENING
 
-    for name in (SUMMARY, DIAGNOSTICS):
+    for name in (SUMMARY, DIAGNOSTICS, CLASSES):
         require_replaceable(folder.path / name, "a summary of perdure's", is_ours)
 
 
 def write_summary(folder: ResultFolder) -> dict[str, list[Row]]:
-    """Write `summary.csv`, and `diagnostics.csv` if there are any. Give each section's rows."""
+    """Write the CSV files that there are figures for, and give each section's rows."""
     require_own_summaries(folder)
     by_section = {section.name: rows_of(folder, section) for section in folder.sections()}
     rows = [row for listed in by_section.values() for row in listed]
-    for name, are_runs in ((SUMMARY, True), (DIAGNOSTICS, False)):
-        if chosen := [row for row in rows if (row.result is not None) == are_runs]:
-            _write_csv(folder.path / name, chosen)
+    published = list(dict.fromkeys(metric for row in rows for metric in row.published))
+    runs, traces = ([row for row in rows if bool(row.result) == wanted] for wanted in (True, False))
+    for name, chosen, usual in ((SUMMARY, runs, METRIC_NAMES), (DIAGNOSTICS, traces, ())):
+        metrics = list(dict.fromkeys([*usual, *(one for row in chosen for one in row.by_seed)]))
+        stated = [metric for metric in published if any(metric in row.published for row in chosen)]
+        _write_csv(folder.path / name, [_record(row, metrics, stated) for row in chosen])
+    _write_csv(folder.path / CLASSES, [one for row in runs for one in _class_records(row)])
     return by_section
 
 
-def _write_csv(path: Path, rows: Sequence[Row]) -> None:
-    metrics = list(dict.fromkeys(metric for row in rows for metric in row.by_seed))
-    published = list(dict.fromkeys(metric for row in rows for metric in row.published))
-    records = [_record(row, METRIC_NAMES if row.result else metrics, published) for row in rows]
-    columns = dict.fromkeys(name for one in records for name in one if name != "by_seed")
+def _write_csv(path: Path, records: Sequence[dict[str, object]]) -> None:
+    if not records:
+        return
+    columns = dict.fromkeys(name for one in records for name in one)
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*columns, "by_seed"], lineterminator="\n")
+    writer = csv.DictWriter(text, sorted(columns, key="by_seed".__eq__), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in one.items()} for one in records)
     write_atomically(path, text.getvalue().encode())
 
 
+def _opening(row: Row) -> dict[str, object]:
+    named = {"section": row.section, "benchmark": row.benchmark}
+    return {**named, "head": row.head, "method": row.method, "seeds": len(row.seeds)}
+
+
+def _class_records(row: Row) -> Iterator[dict[str, object]]:
+    for label, by_seed in row.result.class_accuracy.items() if row.result else ():
+        interval = Interval.of(by_seed)
+        figures = {"class": label, "acc": interval.mean, "acc_ci": interval.half_width}
+        yield _opening(row) | {"name": row.name, "lr": row.about["lr"]} | figures
+
+
 def _record(row: Row, metrics: Sequence[str], published: Sequence[str]) -> dict[str, object]:
-    record: dict[str, object] = {"section": row.section, "benchmark": row.benchmark}
-    record |= {"head": row.head, "method": row.method, "seeds": len(row.seeds)}
+    record = _opening(row)
     for metric in metrics:
         interval = row.interval(metric)
-        record |= {metric: interval.mean, f"{metric}_ci": interval.half_width}
+        column = metric if metric in METRIC_NAMES or not row.result else f"logged_{metric}"
+        record |= {column: interval.mean, f"{column}_ci": interval.half_width}
     record |= {f"published_{metric}": row.published.get(metric) for metric in published}
     if row.result:
         other = row.baseline
         lead = row.lead_over(other) if other else Interval(np.nan, np.nan)
         record |= {"baseline": other.label([row, other]) if other else None}
         record |= {"acc_diff": lead.mean, "acc_diff_ci": lead.half_width, "diverged": row.diverged}
+        record |= {"name": row.name, "kept": row.kept, "tuned": [*row.tuned]}
+        record |= {"older_code": row.is_outdated}
     by_seed = {
         metric: [
             None if np.isnan(value) else round(value, DECIMALS) + 0 for value in values.tolist()
@@ -230,5 +328,6 @@ def read_summary(path: str | Path) -> list[Row]:
             about[name] = kind(record[name]) if record.get(name) else None
         arrays = {metric: np.array(values, float) for metric, values in by_seed.items()}
         named = [record[name] for name in ("section", "benchmark", "head", "method")]
-        rows.append(Row(named[0], named[1], named[2], named[3], seeds, arrays, published, about))
+        row = Row(named[0], named[1], named[2], named[3], seeds, arrays, published, about)
+        rows.append(replace(row, kept=record.get("kept") or UNKNOWN))
     return rows

@@ -1,4 +1,4 @@
-"""One benchmark's rows as tables: a line for each setting, and methods by memory."""
+"""One benchmark's rows as a table with a line for each, and the figures and marks of any table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,35 +7,37 @@ import numpy as np
 
 from perdure.bench.metrics import Interval
 from perdure.bench.report.markup import Table
-from perdure.bench.report.naming import Names, differing, listed, method_of, title_of
-from perdure.bench.report.summary import Row
+from perdure.bench.report.naming import Names, differing, listed, title_of
+from perdure.bench.report.summary import ALL_ROWS, UNKNOWN, Row, known_method
 
-__all__ = ["METRIC_TITLES", "SMALL_METRICS", "Table", "size_text", "table_of", "tables_of"]
-
-METRIC_TITLES = {
+PERCENTAGES = {
+    "online_acc": "Online accuracy",
     "acc": "ACC",
+    "pooled_acc": "Pooled ACC",
     "avg_acc": "Average ACC",
+    "avg_pooled_acc": "Average pooled ACC",
     "anytime_acc": "Anytime ACC",
     "fa1": "FA1",
     "bwt": "BWT",
     "fwt": "FWT",
     "forgetting": "Forgetting",
+    "dead_units": "Dead units",
+}
+METRIC_TITLES = PERCENTAGES | {
+    "effective_rank": "Effective rank",
+    "weight_norm": "Weight norm",
     "loss": "Mean loss",
     "gradient_e3": "Mean gradient × 1,000",
     "diff_act": "Diff_act",
     "diff_act_per_unit": "Diff_act per unit",
 }
-SMALL_METRICS = ("loss", "gradient_e3", "diff_act_per_unit")
-_BETTER = dict.fromkeys(["acc", "avg_acc", "anytime_acc", "fa1", "bwt", "fwt"], 1)
-_BETTER["forgetting"] = -1
-
-
-def tables_of(rows: Sequence[Row], sd: bool = False) -> list[Table]:
-    """The methods by memory, if one of them ran at several sizes, and then the full table."""
-    names = Names(rows)
-    sized = {(names.family(at), size) for at, size in enumerate(names.memories) if size}
-    has_sizes = len(sized) > len({family for family, _ in sized})
-    return [_by_memory(names, sd)] * has_sizes + [table_of(rows, sd)]
+_SMALL = ("loss", "gradient_e3", "diff_act_per_unit")
+_BETTER = dict.fromkeys(PERCENTAGES, 1) | {"forgetting": -1, "dead_units": -1}
+MARKS = {
+    "†": "some seeds diverged, and are left out",
+    "‡": "a chosen value lies at the edge of its grid",
+    "°": "not tuned",
+}
 
 
 def table_of(rows: Sequence[Row], sd: bool = False) -> Table:
@@ -45,62 +47,57 @@ def table_of(rows: Sequence[Row], sd: bool = False) -> Table:
     """
     names, places = Names(rows), range(len(rows))
     columns = {"Head": [row.head for row in rows]} if names.names_heads else {}
-    if names.methods_differ or not columns:
+    if names.methods_differ or not columns or any(row.name or row.is_outdated for row in rows):
         columns["Method"] = names.titles
-    if len(set(names.memories) - {""}) > 1:
-        columns["Memory"] = names.memories
+    if any("acc" in row.by_seed for row in rows):
+        columns["Kept"] = [row.kept for row in rows]
     for setting in differing(names.general):
         columns[title_of(setting)] = [one.get(setting, "") for one in names.general]
     if any(own := [listed(names.own_differences(at)) for at in places]):
         columns["Settings"] = own
-    words, best = len(columns), set()
-    for metric in _metrics(rows):
-        best |= {(at, len(columns)) for at in _best(rows, metric)}
-        columns[METRIC_TITLES.get(metric, metric)] = [_figure(row, metric, sd) for row in rows]
+    if any(row.tuned for row in rows):
+        columns["Tuned"] = [", ".join(row.tuned) or "no" for row in rows]
+    words, best, metrics = len(columns), set(), _metrics(rows)
+    for metric in metrics:
+        title = METRIC_TITLES.get(metric, metric)
+        title += " (logged)" * (title in columns)
+        best |= {(at, len(columns)) for at in leaders(rows, metric)}
+        columns[title] = [figure(row, metric, sd, rows) for row in rows]
         if any(metric in row.published for row in rows):
             published = (row.published.get(metric, np.nan) for row in rows)
-            title = f"Published {METRIC_TITLES.get(metric, metric)}"
-            columns[title] = [f"{Interval(one, np.nan)}" for one in published]
-        if metric == "acc" and any(row.baseline for row in rows):
+            columns[f"Published {title}"] = [f"{Interval(one, np.nan)}" for one in published]
+        if metric == main_metric(rows) and any(row.baseline for row in rows):
             columns[f"Paired lead over {_baselines(names)}"] = [
-                f"{row.lead_over(row.baseline):+.1f}" if row.baseline else "" for row in rows
+                f"{row.lead_over(other, metric):+.1f}{marks([row, other], rows)}" if other else ""
+                for row in rows
+                for other in [row.baseline]
             ]
     if any(row.about.get("state_bytes") for row in rows):
         columns["State"] = [size_text(row.about["state_bytes"]) for row in rows]
     if any(row.diverged for row in rows):
         columns["Diverged"] = [f"{r.diverged} of {len(r.seeds)}" * bool(r.diverged) for r in rows]
     cells = [list(line) for line in zip(*columns.values(), strict=True)]
-    caption = " ".join([names.shared(), *_remarks(rows, sd, bool(best), has_leads=True)])
-    return Table(list(columns), cells, words, caption, frozenset(best))
+    caption = [names.shared(), *_on_leads_and_code(rows, sd), *remarks(rows, sd, bool(best))]
+    return Table(list(columns), cells, words, " ".join(caption), frozenset(best))
 
 
-def _by_memory(names: Names, sd: bool) -> Table:
-    rows, labels = names.rows, names.labels(without="memory")
-    lines = list(dict.fromkeys(labels))
-    sizes = sorted(set(names.memories), key=lambda size: (" " in size, len(size), size))
-    cells, best = [[label] + [""] * len(sizes) for label in lines], set()
-    for column, size in enumerate(sizes, 1):
-        alike = [at for at, memory in enumerate(names.memories) if memory == size]
-        for at in alike:
-            cells[lines.index(labels[at])][column] = _figure(rows[at], "acc", sd)
-        leaders = _best([rows[at] for at in alike], "acc")
-        best |= {(lines.index(labels[alike[n]]), column) for n in leaders}
-    unsaid = [
-        f"{label}{f' at {size}' * bool(size)}: {listed(own)}"
-        for at, (label, size) in enumerate(zip(labels, names.memories, strict=True))
-        if (own := {k: v for k, v in names.particular(at).items() if listed({k: v}) not in label})
-    ]
-    caption = ["ACC in percent, by the rows in memory.", names.shared()]
-    caption += [f"By cell, {'; '.join(unsaid)}."] * bool(unsaid)
-    caption += _remarks(rows, sd, bool(best), has_leads=False)
-    if diverged := sum(row.diverged for row in rows):
-        caption.append(f"Runs that diverged are left out: {diverged}.")
-    header = ["Method", *(f"Memory {size}" if size else "No memory" for size in sizes)]
-    return Table(header, cells, 1, " ".join(caption), frozenset(best))
+def main_metric(rows: Sequence[Row]) -> str:
+    """What the rows are judged by."""
+    is_plastic = all(row.about.get("scenario") == "plasticity" for row in rows)
+    return "online_acc" if is_plastic else "acc"
 
 
 def _metrics(rows: Sequence[Row]) -> list[str]:
     known = dict.fromkeys(m for row in rows for m in row.by_seed if _means_something(row, m))
+    for pooled in ("pooled_acc", "avg_pooled_acc"):  # With tasks of one size they say nothing new.
+        plain = pooled.replace("pooled_", "")
+        if not any(
+            pooled in row.published
+            or row.about.get("class_order") == "pilot"
+            or abs(row.interval(pooled).mean - row.interval(plain).mean) >= 0.05
+            for row in rows
+        ):
+            known.pop(pooled, None)
     order = [*METRIC_TITLES, *known]
     return sorted(known, key=order.index)
 
@@ -108,34 +105,55 @@ def _metrics(rows: Sequence[Row]) -> list[str]:
 def _means_something(row: Row, metric: str) -> bool:
     if metric == "fwt":  # Before its task, a class that is new or has its own output is a guess.
         return row.about.get("protocol") == "domain" and not row.about.get("classes_per_task")
-    method = method_of(row)
+    method = known_method(row.method)
     return metric not in ("bwt", "forgetting") or not (method and method.starts_anew)
 
 
-def _figure(row: Row, metric: str, sd: bool) -> str:
-    if not _means_something(row, metric):
-        return ""
+def number_format(metric: str) -> str:
+    """How a metric's figures are written. A method's own quantity can be of any size."""
+    return ".3f" if metric in _SMALL else ".1f" if metric in METRIC_TITLES else ".3g"
+
+
+def figure(row: Row, metric: str, sd: bool, among: Sequence[Row]) -> str:
+    """A row's mean and spread, with its marks."""
+    if metric not in row.by_seed or not _means_something(row, metric):
+        return "†" * (row.diverged == len(row.seeds))
     interval, values = row.interval(metric), row.values(metric)
     if sd and not np.isnan(interval.half_width):
         interval = replace(interval, half_width=float(np.nanstd(values, ddof=1)))
-    return f"{interval:.{3 if metric in SMALL_METRICS else 1}f}"
+    return f"{interval:{number_format(metric)}}{marks([row], among)}"
 
 
-def _is_bound(row: Row) -> bool:
-    method = method_of(row)
-    return bool(method and method.sees_all_tasks)
+def marks(rows: Sequence[Row], among: Sequence[Row]) -> str:
+    """What must be said of a figure that comes from `rows`."""
+    applies = (
+        any(row.diverged for row in rows),
+        any(row.at_edge for row in rows),
+        any(row.tuned for row in among) and not all(row.tuned for row in rows),
+    )
+    return "".join(mark for mark, holds in zip(MARKS, applies, strict=True) if holds)
 
 
-def _best(rows: Sequence[Row], metric: str) -> list[int]:
-    """The positions of the best figure as it is shown. An upper bound does not compete."""
+def leaders(rows: Sequence[Row], metric: str) -> list[int]:
+    """The positions of the best figure, as it is shown, among each set of comparable rows."""
     merits = {
         at: round(_BETTER[metric] * mean, 1)
         for at, row in enumerate(rows)
         if metric in _BETTER
         and _means_something(row, metric)
-        and not (_is_bound(row) or row.diverged or np.isnan(mean := row.interval(metric).mean))
+        and not (row.diverged or np.isnan(mean := row.interval(metric).mean))
     }
-    return [at for at, merit in merits.items() if len(merits) > 1 and merit == max(merits.values())]
+    found = []
+    for at, merit in merits.items():
+        row = rows[at]
+        rivals = [
+            other
+            for n, other in merits.items()
+            if (rows[n].section, rows[n].benchmark) == (row.section, row.benchmark)
+            and rows[n].is_comparable_with(row)
+        ]
+        found += [at] * (len(rivals) > 1 and merit == max(rivals))
+    return found
 
 
 def _baselines(names: Names) -> str:
@@ -145,28 +163,49 @@ def _baselines(names: Names) -> str:
     heads = {one.head for one in used}
     if len(heads) == 1 and all(bool(row.baseline) != (row.head in heads) for row in rows):
         return used[0].head
-    if len(places) == 1:
-        return names.labels()[places[0]]
+    labels = names.labels(["memory"], [row.kept for row in rows])
+    if len(own := dict.fromkeys(labels[at] for at in places)) <= 2:
+        return " or ".join(own)
     return " or ".join(dict.fromkeys(names.titles[at] or rows[at].head for at in places))
 
 
-def _remarks(rows: Sequence[Row], sd: bool, has_best: bool, has_leads: bool) -> Iterator[str]:
-    if tuned := dict.fromkeys(name for row in rows for name in row.tuned):
-        yield f"Chosen for each row on validation rows and other seeds: {', '.join(tuned)}."
-    if any(len(row.seeds) > 1 for row in rows):
-        leads = ", and for a paired lead the 95% t-interval" * (sd and has_leads)
-        yield f"± is the {'standard deviation' if sd else '95% t-interval'} over seeds{leads}."
-    sizes = [row.baseline.about.get("memory") for row in rows if row.baseline]
-    odd = {
-        row.baseline.about.get("memory")
+def _on_leads_and_code(rows: Sequence[Row], sd: bool) -> Iterator[str]:
+    if any(row.tuned for row in rows):
+        yield "What is under Tuned was chosen on validation rows and other seeds."
+    if len({(row.kept, row.seeds) for row in rows}) > 1:
+        yield "A lead is given only between rows that keep as many examples, on the same seeds."
+    if sd and any(row.baseline for row in rows):
+        yield "A lead has its 95% t-interval."
+    codes = {
+        f"{name} {code[:8]}{' (older)' * row.is_outdated}": None
         for row in rows
-        if row.baseline and not row.about.get("memory")
+        for name, code in (row.result.sources if row.result else {}).items()
     }
-    if has_leads and len(set(sizes) - {None}) > 1:
-        otherwise = "".join(f", or without one to memory {size}" for size in odd if size)
-        yield f"A lead compares rows of the same memory{otherwise}."
+    if codes:
+        yield f"Own code: {', '.join(codes)}."
+
+
+def remarks(rows: Sequence[Row], sd: bool, has_best: bool) -> Iterator[str]:
+    """Sentences on the spread, the bold figures and the marks."""
+    if (counts := sorted({len(row.seeds) for row in rows}))[-1] > 1:
+        seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+        yield f"± is the {'standard deviation' if sd else '95% t-interval'} over {seeds} seeds."
     if has_best:
-        yield f"The best is in bold{', apart from the upper bound' * any(map(_is_bound, rows))}."
+        yield f"The best{' at each memory' * (len({r.kept for r in rows}) > 1)} is in bold."
+    if joint := [row for row in rows if row.kept == ALL_ROWS]:
+        is_bound = all(
+            row.interval("acc").mean >= other.interval("acc").mean
+            for row in joint
+            for other in rows
+            if other.kept != ALL_ROWS and other.benchmark == row.benchmark
+        )
+        yield f"Joint sees all tasks at once{', and is the upper bound' * is_bound}."
+    if any(row.kept == UNKNOWN for row in rows):
+        yield f"{UNKNOWN}: its release did not measure the examples kept."
+    used = "".join(marks([row], rows) for row in rows)
+    yield from (
+        f"{mark} {meaning.capitalize()}." for mark, meaning in MARKS.items() if mark in used
+    )
 
 
 def size_text(size: int) -> str:

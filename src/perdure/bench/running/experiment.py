@@ -1,96 +1,108 @@
 """What to run: a scenario, its data, and the product of heads, methods and learning rates."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from perdure.bench.data.dataset import Dataset, joined
-from perdure.bench.loading import load_dataset
+from perdure.bench.loading import is_torch_data, load_dataset
 from perdure.bench.metrics import EVALUATIONS
 from perdure.bench.running.jobs import Setting
 from perdure.bench.running.keys import as_attributes, check_keys, read_keys
 from perdure.bench.scenarios.scenario import Scenario
+from perdure.data.notices import listed
 from perdure.errors import PerdureError, unknown
 from perdure.learners.base import LearnerSettings
 from perdure.learners.neural.modules import OwnModule
+from perdure.learners.neural.options import NetworkOptions
 from perdure.learners.registry import learner_settings
 from perdure.methods import METHODS, Method, beside, make_method
+from perdure.naming import read_settings
 from perdure.progress import Progress, silent
 
 LISTS = ("heads", "methods", "lr")
-LEARNER_KEYS = (
-    *("batch_size", "optimizer", "schedule", "optimizer_state", "backbone", "augment"),
-    *("hidden", "depth", "gate_source", "init", "dropout"),
-)
-"""The attributes that go to each learner as they are."""
 BLURRY_POINTS = 20
+_NAMED = re.compile(r"([^:=]+)=(.+)")
 
 Data = str | Path | Dataset
 
 
 @dataclass(frozen=True)
-class Experiment(Scenario):
-    """A sweep. It takes every attribute of `Scenario`, and these.
+class Variant:
+    """One of an experiment's methods, at one size of memory.
 
     Attributes:
-        data: a known name, a path, or a `Dataset`. `domains` takes a list of them.
-        encoder, image_size: the frozen image model that turns pictures into features.
+        name: what tables call it, if not by perdure's own title for it.
+        pinned: the settings that were given, which no grid may change.
+    """
+
+    method: Method
+    name: str | None
+    pinned: frozenset[str]
+
+
+LEARNER_KEYS = tuple(one.name for one in fields(NetworkOptions))
+"""The attributes that go to each learner as they are."""
+
+
+@dataclass(frozen=True)
+class Experiment(NetworkOptions, Scenario):
+    """A sweep. It takes every attribute of `Scenario` and of `NetworkOptions`, and these.
+
+    Attributes:
+        data: digits, mnist, fashion-mnist, kmnist, cifar10, cifar100, cub200, a folder or an .npz.
+            `domains` takes one for each task. In Python also a `Dataset`, or PyTorch's.
+        encoder: a frozen image model that turns pictures into features.
         validation: test on this share of the training rows instead of on the test rows.
-        heads: names, `LearnerSettings`, modules of your own, or functions of
-            (in_features, n_classes) that build them.
-        methods: names or `Method`s. The closed-form heads take none.
+        heads: mlp, res, hcn or mhc:SHARE, each with optional +lwn, +bn or +ebm; or exact, ncm, lda
+            or fecam, with settings as in exact:width=512. In Python also `LearnerSettings`,
+            modules, or functions of (in_features, n_classes) that build one.
+        methods: naive, joint, er, der, er-ace, mir, gdumb, icarl, gem, agem, ewc, si, mas, l2, lwf,
+            hat, cbp, l2-init, shrink-perturb, redo or FILE:CLASS, with settings as in
+            der:alpha=0.2,lr=0.03. NAME=METHOD names its row. The closed-form heads take none.
+        memory: the examples kept in all. Every method that has a `memory`, and is not given one
+            itself, runs at each size.
         lr: the learning rates, for every method that has none of its own.
-        optimizer: `sgd`, `adam`, `adamw` or `adagrad`, with any settings, as in `sgd:momentum=0.9`.
-        schedule: `constant`, or `cosine` over each task.
-        optimizer_state: `keep` it between tasks, or `reset` it.
-        backbone: a network that is trained under the head: `convnet`, `reduced-resnet18`, or a
-            timm model.
-        augment: whether new and replayed pictures are shifted and mirrored at random.
-        seeds, first_seed: how many seeds, and where they start.
-        hidden, depth, gate_source, lwn, init, dropout: as in `HeadSpec`. By default `+lwn` also
-            normalises the head's input unless it is pixels, as in the papers.
+        seeds: how many seeds.
+        first_seed: where the seeds start.
+        lwn: what `+lwn` normalises: `hidden`, `input` or `both`. The default is `hidden` for
+            pixels and otherwise `both`, as in the papers.
         evaluate: `final`, `needed`, `seen` or `all` cells of the accuracy matrix. The default is
             `seen` for `domains` and under the class mask `seen`, and otherwise `needed`.
-        baseline: the head or the method that the others are paired with. The default is the first.
+        baseline: the head, method or name to pair the others with. The default is the first.
+        folder: where the file of a method such as `mine:MyMethod` lies.
     """
 
     _: KW_ONLY
-    data: Data | Sequence[Data]
+    data: Data | Sequence[Data] | Any
     encoder: str | None = None
-    image_size: int | None = None
     validation: float | None = None
     heads: Sequence[str | OwnModule | LearnerSettings] = ("mlp", "hcn", "mhc:0.7+lwn")
     methods: Sequence[str | Method] = ("naive",)
+    memory: Sequence[int] = ()
     lr: Sequence[float] = (0.01,)
-    batch_size: int = 10
-    optimizer: str = "sgd"
-    schedule: str = "constant"
-    optimizer_state: str = "keep"
-    backbone: str | None = None
-    augment: bool = False
     seeds: int = 10
     first_seed: int = 0
-    hidden: int = 100
-    depth: int = 2
-    gate_source: str = "input"
     lwn: str | None = None
-    init: str = "glorot"
-    dropout: float = 0.0
     evaluate: str | None = None
     baseline: str | None = None
+    folder: Path | None = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Scenario.__post_init__(self)
+        object.__setattr__(self, "memory", as_list(self.memory))
         for name in LISTS:
-            if not (listed := as_list(getattr(self, name))):
+            if not (values := as_list(getattr(self, name))):
                 raise PerdureError(f"{name} is empty. Give at least one, or leave it out.")
-            object.__setattr__(self, name, listed)
-        if (count := len(as_list(self.data))) != 1 and (not count or self.scenario != "domains"):
+            object.__setattr__(self, name, values)
+        if (count := len(self._data)) != 1 and (not count or self.scenario != "domains"):
             raise PerdureError(f"{self.scenario} cannot take {count} data sets. See domains.")
         for name, least in (("batch_size", 1), ("seeds", 1), ("first_seed", 0)):
             if getattr(self, name) < least:
@@ -109,8 +121,10 @@ class Experiment(Scenario):
         described = [one.description() for one in learners]
         methods = [one["method"] for one in described if one["method"]]
         names = [one["head"] for one in described] + [one.partition(":")[0] for one in methods]
+        names += [one.name for one in self.variants() if one.name]
+        methods += [str(one.method) for one in self.variants(sized=False)]
         spellings = [baseline, baseline.strip().lower()]
-        for spell in (lambda: self._learner(baseline), lambda: make_method(baseline)):
+        for spell in (lambda: self._learner(baseline), lambda: self._made(baseline)):
             with suppress(PerdureError):
                 spellings.append(str(spell()))
         for spelling in spellings:
@@ -121,12 +135,16 @@ class Experiment(Scenario):
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> "Experiment":
         """Build one from the plain values of a TOML table, checking their names and types."""
+        return cls._checked(keys, None)
+
+    @classmethod
+    def _checked(cls, keys: Mapping[str, Any], folder: Path | None) -> "Experiment":
         settings = as_attributes(keys)
         check_keys(cls, settings)
         for name in ("scenario", "data"):
             if name not in settings:
                 raise PerdureError(f"The experiment needs its {name}: give --{name} or the key.")
-        return cls(**settings)
+        return cls(**settings, folder=folder)
 
     @classmethod
     def from_toml(cls, path: str | Path, **overrides: Any) -> "Experiment":
@@ -136,21 +154,21 @@ class Experiment(Scenario):
     @classmethod
     def from_keys_of(cls, path: Path, keys: Mapping[str, Any]) -> "Experiment":
         """`from_keys`, with a method such as `mine:MyMethod` taken from beside the file `path`."""
-        with beside(path.parent):
-            experiment = cls.from_keys(keys)
-            pairs = [(given, make_method(given)) for given in experiment.methods]
-        # A user's own method is kept as an object, since its name holds only beside the file.
-        methods = [given if type(made) in METHODS.values() else made for given, made in pairs]
-        return replace(experiment, methods=methods)
+        return cls._checked(keys, path.parent.resolve())
 
     @property
     def seed_list(self) -> list[int]:
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
+    @property
+    def _data(self) -> tuple[Any, ...]:
+        is_pair = self.scenario != "domains" and is_torch_data(self.data)
+        return (self.data,) if is_pair else as_list(self.data)
+
     def dataset(self, device: str = "cpu", progress: Progress = silent) -> Dataset:
         """Load the data, and join several data sets into one with a domain for each."""
         how = (self.encoder, self.image_size, device, progress)
-        sets = [d if isinstance(d, Dataset) else load_dataset(d, *how) for d in as_list(self.data)]
+        sets = [d if isinstance(d, Dataset) else load_dataset(d, *how) for d in self._data]
         return sets[0] if len(sets) == 1 else joined(sets)
 
     def evaluation(self, resolved: Scenario) -> str:
@@ -162,14 +180,42 @@ class Experiment(Scenario):
         shared = {name: getattr(self, name) for name in LEARNER_KEYS}
         return learner_settings(head, lwn=self.lwn or usual_lwn, **shared, **varied)
 
+    def _made(self, method: str | Method) -> Method:
+        with beside(self.folder) if self.folder else nullcontext():
+            return make_method(method)
+
+    def variants(self, sized: bool = True) -> list[Variant]:
+        """Each method at each size of `memory`."""
+        found = []
+        for given in self.methods:
+            name = None
+            if isinstance(given, str) and (named := _NAMED.fullmatch(given)):
+                name, given = named[1].strip(), named[2].strip()
+            method = self._made(given)
+            if type(method) not in METHODS.values() and method.title != method.name:
+                name = name or method.title
+            pinned = frozenset(re.findall(r"(\w+)\s*=", str(given)))
+            if (
+                not (sized and self.memory and "memory" in settings_of(method))
+                or "memory" in pinned
+            ):
+                found.append(Variant(method, name, pinned))
+                continue
+            # So many rows from each task would be several times the budget of the others.
+            in_all = {"policy": "task-balanced"} if vars(method).get("policy") == "per-task" else {}
+            for size in self.memory:
+                at_size = with_settings(method, {"memory": size} | in_all)
+                found.append(Variant(at_size, name, pinned | {"memory"}))
+        return found
+
+    def _named_learners(self, usual_lwn: str) -> Iterator[tuple[LearnerSettings, str | None]]:
+        for variant, head, rate in product(self.variants(), self.heads, self.lr):
+            learner = self._learner(head, usual_lwn, method=variant.method, lr=float(rate))
+            yield learner, variant.name if learner.description()["method"] else None
+
     def learners(self, usual_lwn: str = "hidden") -> list[LearnerSettings]:
         """Each head under each method at each rate."""
-        return [
-            self._learner(head, usual_lwn, method=method, lr=float(rate))
-            for method in map(make_method, self.methods)
-            for head in self.heads
-            for rate in self.lr
-        ]
+        return [learner for learner, _ in self._named_learners(usual_lwn)]
 
     def settings(self, dataset: Dataset) -> list[Setting]:
         """Every distinct setting, checked against the data."""
@@ -181,8 +227,8 @@ class Experiment(Scenario):
         eval_rows = scenario.eval_every and scenario.eval_every * self.batch_size
         reads_pixels = dataset.image_shape and not self.backbone
         distinct: dict[str, Setting] = {}
-        for learner in self.learners("hidden" if reads_pixels else "both"):
-            setting = Setting(dataset, scenario, learner, eval_rows)
+        for learner, name in self._named_learners("hidden" if reads_pixels else "both"):
+            setting = Setting(dataset, scenario, learner, eval_rows, name)
             if distinct.setdefault(setting.key, setting) is setting:
                 setting.check()
         return list(distinct.values())
@@ -213,7 +259,25 @@ class Experiment(Scenario):
             for setting in settings
             if self.backbone and "backbone" not in setting.description
         ]
+        dataset, scenario = settings[0].dataset, settings[0].scenario
+        order, used = scenario.ordered_classes(dataset, 0), scenario.class_ranges(dataset)[-1].stop
+        if left := [str(dataset.classes[place]) for place in order[used:]]:
+            by_seed = " for seed 0, and others for other seeds" * (self.class_order == "shuffled")
+            notes.append(
+                f"The tasks use {used} of {len(order)} classes. Left out: {listed(left)}{by_seed}."
+            )
         return notes
+
+
+def settings_of(method: Method) -> list[str]:
+    """The names of a method's settings, less its rate."""
+    return [one.name for one in fields(method) if one.name != "lr"]
+
+
+def with_settings(method: Method, values: Mapping[str, Any]) -> Method:
+    """The values are read as text, so that they are checked and spelt as `--method` does it."""
+    text = ",".join(f"{name}={value}" for name, value in values.items())
+    return replace(method, **read_settings(method.name, type(method), text))
 
 
 def as_list(given: Any) -> tuple[Any, ...]:

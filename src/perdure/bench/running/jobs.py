@@ -6,11 +6,12 @@ import secrets
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,20 @@ import torch
 from torch import nn
 
 from perdure.bench.data.dataset import Dataset
-from perdure.bench.results import Result, Run, key_of
+from perdure.bench.results import Result
 from perdure.bench.running.fingerprint import NoFingerprint, fingerprint
 from perdure.bench.running.training import Callback, Checkpoint, Event, Training
 from perdure.bench.scenarios.scenario import Scenario
 from perdure.bench.scenarios.sequence import TaskSequence
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning
+from perdure.formats.results import Run, key_of
 from perdure.learners.base import Learner, LearnerSettings, Problem
+from perdure.network import UnstackableError
 
 ALGORITHM_VERSION = 1
 """Part of every result's key. Raise it with any change that moves results beyond rounding."""
+_LIBRARIES = ("perdure", "torch", "abc", "builtins")
 _REAL = r"(?!0\.0$)\d+[.e][\d+e-]+"
 
 
@@ -39,12 +43,14 @@ class Setting:
     Attributes:
         scenario: a resolved one.
         eval_rows: the training rows between two points of the anytime curve, if there is one.
+        name: what tables call its method. It is no part of the key.
     """
 
     dataset: Dataset
     scenario: Scenario
     learner_settings: LearnerSettings
     eval_rows: int | None = None
+    name: str | None = None
 
     @property
     def task_id(self) -> bool:
@@ -58,9 +64,41 @@ class Setting:
         described["data_fingerprint"] = self.dataset.fingerprint
         described |= self.scenario.description() | {"task_id": self.task_id}
         added = {"eval_rows": self.eval_rows, "code": self._code_fingerprint()}
-        return (
-            described | self.learner_settings.description() | {k: v for k, v in added.items() if v}
-        )
+        described |= self.learner_settings.description() | {k: v for k, v in added.items() if v}
+        if "short_batch" in described and self._fills_its_batches(described["batch_size"]):
+            del described["short_batch"]  # It changes no figure then.
+        return described
+
+    def _fills_its_batches(self, batch_size: int) -> bool:
+        """Whether no task of any seed ends in a short batch."""
+        scenario, dataset = self.scenario, self.dataset
+        if scenario.steps:
+            return True
+        if scenario.class_order != "shuffled" or not scenario.splits_classes:
+            return not any(size % batch_size for size in scenario.sizes(dataset, 0))
+        counts = np.sort(np.bincount(dataset.y_train))
+        for task, classes in enumerate(scenario.class_ranges(dataset)):
+            least, most = counts[: len(classes)].sum(), counts[-len(classes) :].sum()
+            cap = (scenario.examples if task else scenario.first_examples) or most
+            sizes = (
+                [min(cap, least)] if cap <= least or least == most else [min(cap, most), *counts]
+            )
+            if any(size % batch_size for size in sizes):
+                return False
+        return True
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """A hash of the code alone of each own method and head, the same for all its settings."""
+        found = {}
+        for thing in self.learner_settings.own_code():
+            bases = thing.__mro__ if isinstance(thing, type) else [thing]
+            for one in bases:
+                is_own = one is thing or one.__module__.partition(".")[0] not in _LIBRARIES
+                if is_own and isinstance(one, type | FunctionType):
+                    with suppress(NoFingerprint):
+                        found[str(getattr(one, "name", one.__name__))] = fingerprint(one)
+        return found
 
     def _code_fingerprint(self) -> str | None:
         settings = self.learner_settings
@@ -105,6 +143,10 @@ class Setting:
                 f"{name} needs the task's id to predict, and the class protocol withholds it. "
                 "Choose the protocol task or domain, or another method."
             )
+        if self.scenario.scenario == "plasticity" and (
+            settings.sees_all_tasks or not described["lr"]
+        ):
+            raise PerdureError(f"plasticity follows a network from task to task, unlike {name}.")
         learner = self._untaught()
         if settings.needs_task_id or "backbone" in described:
             learner.scores(torch.zeros(1, self.dataset.n_features), task=0)
@@ -182,6 +224,17 @@ class Job:
         return self.checkpoints and self.checkpoints / f"{name}.safetensors"
 
     def run(self, on_progress: Callable[[float], None] = lambda share: None) -> list[Outcome]:
+        try:
+            return self._run_stacked(on_progress)
+        except UnstackableError:  # The method turned out to keep a module, which has one seed.
+            pairs = zip(self.settings, self.seeds, strict=True)
+            alone = (
+                replace(self, settings=(one,), seeds=(seed,), checkpoints=None)
+                for one, seed in pairs
+            )
+            return [outcome for job in alone for outcome in job._run_stacked(lambda share: None)]
+
+    def _run_stacked(self, on_progress: Callable[[float], None]) -> list[Outcome]:
         started = time.process_time()
         device = resolve_device(self.device)  # Here, since `auto` depends on the worker.
         first = self.settings[0]
@@ -197,6 +250,8 @@ class Job:
         for setting in dict.fromkeys(self.settings):
             own = [n for n, one in enumerate(self.settings) if one is setting]
             seeds = [self.seeds[n] for n in own]
+            right, rows = figures.tally[own].swapaxes(0, 1)
+            by_class = 100 * right / np.where(rows, rows, np.nan)
             run = Run(
                 setting.key,
                 setting.description,
@@ -208,6 +263,17 @@ class Job:
                 _provenance(device, seconds_each * len(own)),
                 _plain(figures.anytime[own]),
                 [sequence.class_order(seed) for seed in seeds],
+                kept=learner.stored_examples(),
+                sources=setting.sources,
+                shown=[figures.shown] * len(figures.anytime_end[: len(own)]),
+                anytime_end=_plain(figures.anytime_end[own]) if figures.anytime_end.size else [],
+                test_rows=[sequence.test_sizes(seed) for seed in seeds],
+                class_accuracy={
+                    str(label): _plain(column)
+                    for label, column in zip(first.dataset.classes, by_class.T, strict=True)
+                    if not np.isnan(column).all()
+                },
+                logged={k: _plain(np.array(v).T[own]) for k, v in figures.logged.items()},
             )
             modules = [learner.trained_module(n) for n in own if "modules" in self.keep]
             outcomes.append(Outcome(run, modules, [predictions[n] for n in own if predictions]))
@@ -221,7 +287,7 @@ class Job:
 
 
 def _plain(figures: np.ndarray) -> Any:
-    return np.where(np.isnan(figures), np.array(None), figures).tolist()
+    return np.where(np.isfinite(figures), figures, np.array(None)).tolist()
 
 
 def _provenance(device: str, cpu_seconds: float) -> dict[str, Any]:

@@ -1,17 +1,83 @@
-"""The plain values of a TOML file or of flags, checked against a dataclass's attributes."""
+"""A dataclass's attributes as keys: what a TOML file or a flag may give for each."""
 
+import inspect
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from datetime import date, time
+from functools import cache, reduce
+from operator import or_
 from pathlib import Path
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, get_args, get_origin
+
+import msgspec
 
 from perdure.bench.loading import NAMES
 from perdure.errors import PerdureError, unknown
 
 FLAG_SPELLINGS = {"head": "heads", "method": "methods"}
-_WORDS = {bool: "true or false", str: "text in quotes", float: "a number", int: "a whole number"}
+_ENTRY = re.compile(r"^    (\w+(?:, \w+)*): (.*(?:\n {8}.*)*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Key:
+    """One attribute, as its class's annotation and docstring declare it.
+
+    Attributes:
+        kinds: the plain types among those that it takes.
+        owner: the class that declares it.
+    """
+
+    kinds: tuple[type, ...]
+    takes_list: bool
+    default: object
+    text: str
+    owner: type
+
+
+@cache
+def keys_of(kind: type) -> dict[str, Key]:
+    """Every attribute of a dataclass that plain values can give, by name."""
+    documented = {
+        name: (" ".join(text.split()), owner)
+        for owner in reversed(kind.__mro__)
+        for names, text in _ENTRY.findall(inspect.cleandoc(owner.__doc__ or ""))
+        for name in names.split(", ")
+    }
+    found = {}
+    for field in fields(kind):
+        parts = list(_parts(field.type))
+        if kinds := tuple(one for one in (bool, str, float, int) if one in parts):
+            text, owner = documented.get(field.name, ("", kind))
+            found[field.name] = Key(kinds, Sequence in parts, field.default, text, owner)
+    return found
+
+
+def _parts(annotation: object) -> Iterator[object]:
+    yield get_origin(annotation) or annotation
+    for argument in get_args(annotation):
+        yield from () if isinstance(argument, list) else _parts(argument)
+
+
+def check_keys(kind: type, keys: Mapping[str, Any]) -> None:
+    """Refuse a key that the dataclass lacks, or a plain value of the wrong type."""
+    known = keys_of(kind)
+    for name, value in keys.items():
+        if name not in known:
+            raise unknown("key", name, known)
+        items = value if known[name].takes_list and isinstance(value, list | tuple) else [value]
+        try:
+            for item in items:  # Objects, which only Python can give, are the class's to check.
+                if isinstance(item, str | float | int | list | dict | date | time):
+                    msgspec.convert(item, reduce(or_, known[name].kinds))
+        except msgspec.ValidationError as error:
+            raise PerdureError(f"{name} cannot be {value!r}. {error}.") from None
+
+
+def as_attributes(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be written as their flags are: `first-examples`, `head`."""
+    return {FLAG_SPELLINGS.get(key, key.replace("-", "_")): value for key, value in keys.items()}
 
 
 def read_keys(path: Path) -> dict[str, Any]:
@@ -28,35 +94,3 @@ def read_keys(path: Path) -> dict[str, Any]:
         return path.parent / Path(str(data)).expanduser() if is_path else data
 
     return {name: located(value) if name == "data" else value for name, value in keys.items()}
-
-
-def as_attributes(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be written as their flags are: `first-examples`, `head`."""
-    return {FLAG_SPELLINGS.get(key, key.replace("-", "_")): value for key, value in keys.items()}
-
-
-def check_keys(kind: type, keys: Mapping[str, Any]) -> None:
-    """Refuse a key that the dataclass lacks, or a value of the wrong type."""
-    annotations = {field.name: field.type for field in fields(kind)}
-    for name, value in keys.items():
-        if name not in annotations:
-            raise unknown("key", name, annotations)
-        parts = set(_parts(annotations[name]))
-        allowed = tuple(part for part in parts if isinstance(part, type) and part is not Sequence)
-        allowed += (int,) if float in parts else ()
-        for one in value if Sequence in parts and isinstance(value, list | tuple) else [value]:
-            if not isinstance(one, allowed) or (isinstance(one, bool) and bool not in parts):
-                wanted = next(word for plain, word in _WORDS.items() if plain in parts)
-                raise PerdureError(f"{name} must be {wanted}, not {value!r}.")
-
-
-def _parts(annotation: object) -> Iterator[object]:
-    """The types in a union, with `Sequence` and its items' types for any list among them."""
-    origin = get_origin(annotation)
-    if origin is Sequence:
-        yield Sequence
-    if origin is None:
-        yield annotation
-    elif origin is Sequence or origin in (UnionType, Union):
-        for argument in get_args(annotation):
-            yield from _parts(argument)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,14 @@ import numpy as np
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.report.overview import require_own_outputs, write_overview
 from perdure.bench.report.summary import SUMMARY
-from perdure.bench.results import Group, Result, ResultFolder, add_to_table
+from perdure.bench.results import Result, ResultFolder, add_to_table
 from perdure.bench.running.experiment import Experiment
 from perdure.bench.running.jobs import Job, Outcome, Setting, stacks
 from perdure.bench.running.training import Callback
 from perdure.bench.running.workers import all_cores, run_locally
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.formats.results import Group
 from perdure.progress import Progress, silent
 from perdure.storage import locked
 
@@ -134,8 +136,9 @@ def run_into(
 def publish(folder: ResultFolder, *groups: Group) -> None:
     """Add groups to the folder's tables, and renew its summary and the last one's plots."""
     with locked(folder.path / SUMMARY):
-        sections = [add_to_table(folder, group) for group in groups]
-        write_overview(folder, sections[-1])
+        for _, alike in groupby(groups, lambda group: group.is_search):
+            section = add_to_table(folder, list(alike))
+        write_overview(folder, section)
 
 
 def complete(
@@ -154,8 +157,11 @@ def complete(
         settings, seeds = experiment.settings(dataset), experiment.seed_list
         keys, data = [setting.key for setting in settings], settings[0].dataset.name
         title, notes = f"{experiment.scenario.capitalize()} {data}", experiment.notes(settings)
-        groups.append(Group(title, data, keys, seeds, experiment.baseline, notes=notes))
-        if dataset.image_shape:
+        names = {setting.key: setting.name for setting in settings if setting.name}
+        groups.append(
+            Group(title, data, keys, seeds, experiment.baseline, notes=notes, names=names)
+        )
+        if dataset.image_shape and settings[0].scenario.pixels == "standard":
             _ = settings[0].dataset.pixel_statistics  # Found once here, not in every job.
         evaluation = experiment.evaluation(settings[0].scenario)
         for setting in settings:

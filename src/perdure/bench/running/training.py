@@ -13,10 +13,12 @@ import safetensors
 import safetensors.numpy
 from torch import Tensor
 
-from perdure.bench.metrics import cells
+from perdure.bench.metrics import METRIC_NAMES, cells
+from perdure.bench.scenarios.plasticity import unit_health
 from perdure.bench.scenarios.sequence import TaskSequence
-from perdure.errors import PerdureWarning
+from perdure.errors import PerdureError, PerdureWarning
 from perdure.learners.base import Learner
+from perdure.learners.neural.learner import NetworkLearner
 from perdure.storage import write_atomically
 from perdure.task import Task
 
@@ -33,6 +35,9 @@ class Figures:
         accuracy: [seeds, tasks + 1, tasks], filled up to row `learnt`.
         anytime: [seeds, points so far].
         shown: the training rows of the tasks that are finished.
+        tally: each class's right answers and test rows at the end, [seeds, 2, classes].
+        anytime_end: the anytime accuracy of the final model, [seeds], or nothing.
+        logged: by name, a value for each seed at each point so far.
     """
 
     accuracy: np.ndarray
@@ -40,6 +45,10 @@ class Figures:
     learnt: int = 0
     shown: int = 0
     warnings: list[str] = field(default_factory=list)
+    tally: np.ndarray = field(default_factory=lambda: np.empty(0))
+    anytime_end: np.ndarray = field(default_factory=lambda: np.empty(0))
+    logged: dict[str, list[list[float]]] = field(default_factory=dict)
+    points_logged: int = 0
 
 
 class Checkpoint:
@@ -68,7 +77,8 @@ class Checkpoint:
         """Save, unless the work since the last time was too short to be worth it."""
         if self._path is None or (started := time.monotonic()) < self._due:
             return
-        text = json.dumps(vars(figures), default=np.ndarray.tolist)
+        so_far = {k: v for k, v in vars(figures).items() if k not in ("tally", "anytime_end")}
+        text = json.dumps(so_far, default=np.ndarray.tolist)
         state = {name: np.asarray(one, order="C") for name, one in learner.state().items()}
         state[_FIGURES] = np.frombuffer(text.encode(), np.uint8)
         write_atomically(self._path, safetensors.numpy.save(state))
@@ -119,8 +129,10 @@ class Training:
         as_one = learner.settings.sees_all_tasks
         self._in_turn = sequence.scenario.has_boundaries and not as_one
         self._eval_rows = None if as_one else eval_rows
-        tasks, seeds = sequence.n_tasks, len(learner.problem.seeds)
-        self._wanted = cells(evaluation if self._in_turn else "final", tasks)
+        tasks, seeds = len(sequence.tested), len(learner.problem.seeds)
+        self._watches_units = sequence.scenario.scenario == "plasticity"
+        has_matrix = self._in_turn and not self._watches_units
+        self._wanted = cells(evaluation if has_matrix else "final", tasks)
         self._figures = Figures(np.full((seeds, tasks + 1, tasks), np.nan), np.empty((seeds, 0)))
 
     def run(self, checkpoint: Checkpoint, on_progress: Callable[[float], None]) -> Figures:
@@ -132,15 +144,26 @@ class Training:
         while figures.learnt < tasks:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", PerdureWarning)
-                self._learn(self._next_task(), on_progress)
+                self._learn(task := self._next_task(), on_progress)
+                self._collect_logged(task)
                 figures.learnt += 1 if self._in_turn else tasks
                 self._test()
             figures.warnings = sorted({*figures.warnings, *(str(one.message) for one in caught)})
             if figures.learnt < tasks:
                 checkpoint.save_if_due(self._learner, figures)
                 on_progress(figures.learnt / tasks)
+        if self._eval_rows:
+            last = tasks - 1 if self._in_turn else 0
+            figures.anytime_end = self._sequence.accuracy_so_far(self._learner, last, figures.shown)
+            if self._report and figures.shown % self._eval_rows:
+                self._report("anytime", figures.anytime_end.tolist(), figures.shown, None)
         diverged = np.isnan(np.hstack([figures.accuracy[:, self._wanted], figures.anytime])).any(1)
         figures.accuracy[diverged] = figures.anytime[diverged] = np.nan
+        figures.tally[diverged] = np.nan
+        if self._eval_rows:
+            figures.anytime_end[diverged] = np.nan
+        for points in figures.logged.values():
+            points[:] = np.where(diverged, np.nan, points).tolist()
         return figures
 
     def _next_task(self) -> Task:
@@ -164,6 +187,7 @@ class Training:
             while every and (figures.anytime.shape[1] + 1) * every <= figures.shown:
                 self._test_all_seen(rows)
                 if not self._in_turn:
+                    self._collect_logged(task)
                     on_progress(rows / task.size)
 
         pauses = range(every - before % every, task.size, every) if every else ()
@@ -178,10 +202,32 @@ class Training:
         if self._report:
             self._report("anytime", point.tolist(), figures.shown, None)
 
+    def _collect_logged(self, task: Task) -> None:
+        """Add a point to each quantity's curve: one for each task, or along a blurry stream."""
+        learner, figures = self._learner, self._figures
+        if not isinstance(learner, NetworkLearner):
+            return
+        found = learner.take_logged() | (unit_health(learner, task) if self._watches_units else {})
+        if not (found or self._in_turn):
+            return
+        unknown = [np.nan] * len(learner.problem.seeds)
+        for name in dict.fromkeys([*figures.logged, *found]):
+            if name in METRIC_NAMES:
+                raise PerdureError(f"{name} is a metric already. Log it under another name.")
+            points = figures.logged.setdefault(name, [unknown] * figures.points_logged)
+            points.append(found[name].tolist() if name in found else unknown)
+        figures.points_logged += 1
+
     def _test(self) -> None:
-        figures = self._figures
-        for task in np.flatnonzero(self._wanted[figures.learnt]).tolist():
-            cell = self._sequence.accuracy(self._learner, task, figures.learnt)
-            figures.accuracy[:, figures.learnt, task] = cell
+        figures, sequence = self._figures, self._sequence
+        if (row := figures.learnt - sequence.tested.start) < 0:
+            return
+        tally = None
+        if figures.learnt == sequence.n_tasks:
+            tally = figures.tally = np.zeros((len(figures.accuracy), 2, sequence.n_classes))
+        for column in np.flatnonzero(self._wanted[row]).tolist():
+            task = sequence.tested[column]
+            cell = sequence.accuracy(self._learner, task, figures.learnt, tally)
+            figures.accuracy[:, row, column] = cell
             if self._report:
                 self._report("accuracy", cell.tolist(), figures.shown, task)

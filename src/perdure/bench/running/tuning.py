@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,24 @@ import numpy as np
 
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.metrics import METRIC_NAMES
-from perdure.bench.results import Group, Result, ResultFolder
-from perdure.bench.running.experiment import LEARNER_KEYS, Experiment, as_list
-from perdure.bench.running.jobs import label_of
+from perdure.bench.results import Result, ResultFolder
+from perdure.bench.running.experiment import (
+    LEARNER_KEYS,
+    Experiment,
+    Variant,
+    as_list,
+    settings_of,
+    with_settings,
+)
 from perdure.bench.running.keys import as_attributes, check_keys, read_keys
 from perdure.bench.running.sweep import Resources, complete, opened, publish
 from perdure.errors import PerdureError, PerdureWarning, unknown
-from perdure.methods import Method, make_method
-from perdure.naming import read_settings
+from perdure.formats.results import Group
 from perdure.progress import Progress, silent
 
-SEARCH: dict[str, Any] = {"validation": 0.1, "seeds": 3, "metric": "acc"}
-SEARCH_KEYS = (*SEARCH, "first_seed", "tasks", "examples", "first_examples")
-METRICS_TO_RAISE = tuple(name for name in METRIC_NAMES if name.endswith("acc"))
+SEARCH: dict[str, Any] = {"validation": 0.1, "seeds": 3}
+SEARCH_KEYS = (*SEARCH, "metric", "first_seed", "tasks", "examples", "first_examples")
+METRICS_TO_RAISE = tuple(name for name in (*METRIC_NAMES, "online_acc") if name.endswith("acc"))
 FIRST_SEARCH_SEED = 1000
 MOST_POINTS = 1000
 
@@ -35,20 +40,28 @@ class Entry:
 
     experiment: Experiment
     grid: dict[str, tuple[Any, ...]]
+    variant: Variant
 
     def __str__(self) -> str:
-        return label_of(self.experiment.learners()[0].description() | {"lr": None})
+        """It tells the row from every other, also where a setting is pinned at its default."""
+        described = self.experiment.learners()[0].description()
+        if not described["method"]:
+            return str(described["head"])
+        method = self.variant.method
+        unspelled = sorted(name for name in self.variant.pinned if f"{name}=" not in str(method))
+        pins = [f"{name}={getattr(method, name)}" for name in unspelled if name != "memory"]
+        return ", ".join([described["head"], str(method), *pins])
 
     def choices(self) -> list[dict[str, Any]]:
         return [dict(zip(self.grid, one, strict=True)) for one in product(*self.grid.values())]
 
     def at(self, choice: Mapping[str, Any]) -> Experiment:
         """The experiment with one value for each setting of the grid."""
-        method = make_method(self.experiment.methods[0])
-        own = {name: value for name, value in choice.items() if name in _settings_of(method)}
+        method = self.variant.method
+        own = {name: value for name, value in choice.items() if name in settings_of(method)}
         shared = {name: value for name, value in choice.items() if name not in own}
         check_keys(Experiment, shared)
-        return replace(self.experiment, methods=[_with(method, own)], **shared)
+        return replace(self.experiment, methods=[with_settings(method, own)], **shared)
 
 
 @dataclass(frozen=True)
@@ -58,11 +71,12 @@ class Study:
     Attributes:
         experiment: the final run. Its `lr` lists the rates to try for a method that has none.
         grid: by a method's name, the values to try for any of its settings, for `lr`, or for
-            another of a learner's settings, such as `batch_size`.
-        memory: sizes that each get a row, for every method that has a `memory`.
+            another of a learner's settings, such as `batch_size`. A value that a method is
+            given, as in `der:alpha=0`, stays as it is.
+        memory: in place of the experiment's.
         search: how the search runs. `validation` is its share of the training rows (0.1), `seeds`
-            and `first_seed` are its own (3 from 1,000), and `metric` is what it raises (`acc`,
-            `avg_acc` or `anytime_acc`). Fewer `tasks` or `examples` make it cheaper.
+            and `first_seed` are its own (3 from 1,000), and `metric` is what it raises (`acc`, or
+            another accuracy such as `avg_acc`). Fewer `tasks` or `examples` make it cheaper.
     """
 
     experiment: Experiment
@@ -77,7 +91,9 @@ class Study:
             raise PerdureError("search must be a table, and grid a table for each method's name.")
         if self.experiment.validation is not None:
             raise PerdureError("A study ends on the test rows. Set validation in its search.")
-        names = [make_method(method).name for method in self.experiment.methods]
+        if as_list(self.memory):
+            object.__setattr__(self, "experiment", replace(self.experiment, memory=self.memory))
+        names = [variant.method.name for variant in self.experiment.variants()]
         for name in self.grid:
             if name not in names:
                 raise unknown("method of this study", name, dict.fromkeys(names))
@@ -87,14 +103,15 @@ class Study:
 
     @classmethod
     def from_toml(cls, path: str | Path, **overrides: Any) -> "Study":
-        """Read an experiment's file that also has any of `memory`, `[search]` and `[grid.NAME]`."""
+        """Read an experiment's file that also has `[search]` or `[grid.NAME]`."""
         keys = read_keys(Path(path)) | overrides
-        own = {name: keys.pop(name) for name in ("grid", "memory", "search") if name in keys}
+        own = {name: keys.pop(name) for name in ("grid", "search") if name in keys}
         return cls(Experiment.from_keys_of(Path(path), keys), **own)
 
     @property
     def metric(self) -> str:
-        return str(self.search.get("metric", SEARCH["metric"]))
+        usual = "online_acc" if self.experiment.scenario == "plasticity" else "acc"
+        return str(self.search.get("metric", usual))
 
     def searching(self, experiment: Experiment) -> Experiment:
         """`experiment` as the search runs it."""
@@ -103,55 +120,56 @@ class Study:
         for name in keys:
             if name not in SEARCH_KEYS:
                 raise unknown("key of search", name, SEARCH_KEYS)
-        if keys.pop("metric") not in METRICS_TO_RAISE:
+        if keys.pop("metric", self.metric) not in METRICS_TO_RAISE:
             raise unknown("metric", self.metric, METRICS_TO_RAISE)
         check_keys(Experiment, keys)
+        if self.metric == "online_acc" and experiment.scenario != "plasticity":
+            raise PerdureError("Only the scenario plasticity measures online_acc.")
         if self.metric != "anytime_acc":
             keys["eval_every"] = None
         elif experiment.has_boundaries and not experiment.eval_every:
             raise PerdureError("To choose by anytime_acc, set eval_every.")
-        return replace(experiment, evaluate="seen" if self.metric == "avg_acc" else "final", **keys)
+        return replace(
+            experiment, evaluate="seen" if self.metric.startswith("avg") else "final", **keys
+        )
 
     def entries(self) -> Iterator[Entry]:
-        for method in map(make_method, self.experiment.methods):
-            grid = self._grid_of(method)
-            sizes = as_list(self.memory) if "memory" in _settings_of(method) else ()
-            for sized in [_with(method, {"memory": size}) for size in sizes] or [method]:
-                for head in self.experiment.heads:
-                    one = replace(self.experiment, heads=[head], methods=[sized], baseline=None)
-                    entry = Entry(one, grid)
-                    learners = [entry.at(choice).learners()[0] for choice in entry.choices()]
-                    takes_none = all(learner == learners[0] for learner in learners[1:])
-                    yield Entry(entry.at(entry.choices()[0]), {}) if takes_none else entry
+        made = set()
+        for variant, head in product(self.experiment.variants(), self.experiment.heads):
+            methods = [variant.method]
+            one = replace(self.experiment, heads=[head], methods=methods, memory=(), baseline=None)
+            entry = Entry(one, self._grid_of(variant), variant)
+            learners = [entry.at(choice).learners()[0] for choice in entry.choices()]
+            if all(learner == learners[0] for learner in learners[1:]):
+                fixed = entry.at(entry.choices()[0])
+                entry = Entry(fixed, {}, replace(variant, method=fixed.variants()[0].method))
+            if (row := (str(entry), id(head))) not in made:  # A closed form takes no method.
+                made.add(row)
+                yield entry
 
-    def _grid_of(self, method: Method) -> dict[str, tuple[Any, ...]]:
+    def _grid_of(self, variant: Variant) -> dict[str, tuple[Any, ...]]:
+        method = variant.method
         given = as_attributes(self.grid.get(method.name, {}))
         grid = {name: as_list(values) for name, values in given.items()}
-        valid = ["lr", *_settings_of(method), *LEARNER_KEYS]
+        valid = ["lr", *settings_of(method), *LEARNER_KEYS]
         for name, values in grid.items():
             if name not in valid:
                 raise unknown(f"setting of {method.name}", name, valid)
             if not values:
                 raise PerdureError(f"The grid of {method.name} has no value for {name}.")
-        if method.lr is None:
-            grid = {"lr": tuple(self.experiment.lr)} | grid
-        elif "lr" in grid:
-            raise PerdureError(f"{method} has a rate of its own, so its grid cannot have any.")
+            alike = [one for one in self.experiment.variants() if one.method.name == method.name]
+            if all(name in one.pinned for one in alike):
+                raise PerdureError(
+                    f"Every {method.name} is given its {name}, so its grid has nothing to choose."
+                )
+        grid = {"lr": tuple(self.experiment.lr)} | grid
+        fixed = variant.pinned | ({"lr"} if method.lr is not None else set())
+        grid = {name: values for name, values in grid.items() if name not in fixed}
         if (points := math.prod(map(len, grid.values()))) > MOST_POINTS:
             raise PerdureError(
                 f"The grid of {method.name} has {points:,} points. The limit is {MOST_POINTS:,}."
             )
         return grid
-
-
-def _settings_of(method: Method) -> list[str]:
-    return [one.name for one in fields(method) if one.name != "lr"]
-
-
-def _with(method: Method, values: Mapping[str, Any]) -> Method:
-    """The values are read as text, so that they are checked and spelt as `--method` does it."""
-    listed = ",".join(f"{name}={value}" for name, value in values.items())
-    return replace(method, **read_settings(method.name, type(method), listed))
 
 
 def tune(
@@ -173,29 +191,39 @@ def tune(
         groups = tune_into(folder, study, Resources(jobs, device, scheduler), progress)
         if out is not None:
             publish(folder, *groups)
-        return folder.results(groups[-1])
+        return [one for group in groups if not group.is_search for one in folder.results(group)]
 
 
 def tune_into(
     folder: ResultFolder, study: Study, resources: Resources, progress: Progress
 ) -> list[Group]:
-    """The group of the search, if there was anything to choose, and then that of the winners."""
+    """The group of the search, if there was anything to choose, and then one for each winner."""
     dataset = study.experiment.dataset(resources.local_device, progress)
     entries = list(study.entries())
     winners, searched = _search(folder, study, entries, dataset, resources, progress)
     finals = [(entry.at(won), dataset) for entry, won in zip(entries, winners, strict=True)]
     groups = complete(folder, finals, resources, progress, "Testing the winners")
-    table = replace(_as_one(groups), baseline=study.experiment.baseline)
+    table = []
     for entry, won, group in zip(entries, winners, groups, strict=True):
-        table.asked.setdefault(group.keys[0], str(entry))
-        table.tuned.setdefault(group.keys[0], {k: v for k, v in won.items() if entry.grid[k][1:]})
-        table.notes.extend(notes := list(_edges(entry, won)))
+        (key,), notes = group.keys, list(_edges(entry, won))
         for note in notes:
             warnings.warn(note, PerdureWarning, stacklevel=1)
+        name = entry.variant.name if folder.results(group)[0].settings["method"] else None
+        table.append(
+            replace(
+                group,
+                baseline=study.experiment.baseline,
+                notes=group.notes + notes,
+                tuned={key: {k: v for k, v in won.items() if entry.grid[k][1:]}},
+                asked={key: str(entry)},
+                names={key: name} if name else {},
+            )
+        )
     if not searched:
-        return [table]
-    search = _as_one(searched)
-    return [replace(search, title=f"{search.title}: the search", is_search=True), table]
+        return table
+    keys = list(dict.fromkeys(key for group in searched for key in group.keys))
+    title = f"{searched[0].title}: the search"
+    return [replace(searched[0], title=title, keys=keys, is_search=True), *table]
 
 
 def _search(
@@ -231,12 +259,6 @@ def merit_of(result: Result, metric: str = "acc") -> float:
     """
     by_seed = result.by_seed(metric)
     return float(np.nan_to_num(result.by_seed() if np.isnan(by_seed).all() else by_seed).mean())
-
-
-def _as_one(groups: Sequence[Group]) -> Group:
-    keys = dict.fromkeys(key for group in groups for key in group.keys)
-    notes = dict.fromkeys(note for group in groups for note in group.notes)
-    return replace(groups[0], keys=list(keys), notes=list(notes))
 
 
 def _edges(entry: Entry, won: Mapping[str, Any]) -> Iterator[str]:

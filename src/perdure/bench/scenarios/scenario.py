@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,23 @@ from perdure.errors import PerdureError, unknown
 from perdure.streams import stream
 
 CHOICES = {
-    "scenario": ("permuted", "rotated", "split", "blurry", "domains"),
+    "scenario": ("permuted", "rotated", "split", "blurry", "domains", "plasticity"),
     "protocol": ("task", "domain", "class"),
     "pixels": ("standard", "unit"),
+    "shuffle": ("features", "labels"),
 }
-COUNTS = ("tasks", "examples", "first_examples", "classes_per_task", "epochs", "first_epochs")
-CLASS_ORDERS = ("shuffled", "sorted")
-ONLY_IF_SET = ("blur", "steps", "pad", "eval_every")
+COUNTS = ("tasks", "examples", "first_examples", "epochs", "first_epochs", "steps", "eval_every")
+CLASS_ORDERS = ("shuffled", "sorted", "pilot")
+ONLY_IF_SET = ("blur", "steps", "pad", "eval_every", "first_task", "shuffle")
 """What a description leaves out at its default, so that results without it keep their keys."""
 USUAL_BLUR = 0.25
 MOST_PADDING = 32
-PAPERS_TASKS = 20
-PAPERS_EXAMPLES = 1000
+PILOT_SEED = 1993
+USUAL_TASKS_AND_EXAMPLES = {
+    "permuted": (20, 1000),
+    "rotated": (20, 1000),
+    "plasticity": (100, 10_000),
+}
 
 
 @dataclass(frozen=True)
@@ -43,25 +49,35 @@ class Scenario:
         scenario: `permuted` shuffles the features and `rotated` turns the pictures, in a new way
             for each task after the first. `split` gives each task its own classes. `blurry` is
             `split` as one stream, in which the tasks fade into each other. `domains` makes a
-            task of each of several data sets.
-        protocol: under `task` each task has its own outputs, and its id selects them at test.
-            Under `domain` all tasks share the same outputs. Under `class` each task has its own,
-            and all compete at test. The default is `task` for `split`, `class` for `blurry`, and
+            task of each of several data sets. `plasticity` shuffles the same rows for hundreds of
+            tasks, and measures how well each is learnt.
+        protocol: `task` gives each task its own outputs, and its id selects them at test. Under
+            `domain` all tasks share the same outputs. Under `class` each task has its own, and
+            all compete at test. The default is `task` for `split`, `class` for `blurry`, and
             otherwise `domain`.
-        tasks: how many. The default is 20 for `permuted` and `rotated`, or else all there are.
-        examples: training rows per task. The default is 1,000 for those two, or else all.
-        first_examples, first_epochs: the same as `examples` and `epochs`, for task 1 alone.
-        classes_per_task: for `split` and `blurry`. The default makes five tasks.
+        tasks: how many. The default is 20 for `permuted` and `rotated`, 100 for `plasticity`,
+            and otherwise all there are.
+        examples: training rows per task. The default is 1,000 for `permuted` and `rotated`,
+            10,000 for `plasticity`, and otherwise all.
+        first_examples: training rows in task 1 alone.
+        classes_per_task: one number, or one for each task, such as 4,2,2,2. The default is a fifth
+            of the classes, or all of them shared among `tasks`.
+        epochs: passes over each task.
+        first_epochs: passes over task 1 alone.
         noise: the share of feature positions that is shuffled anew for each training batch.
-        masking: the class mask in training. With True only a task's own outputs compete, with
-            `seen` those of all tasks so far, and with False all. The default is `seen` under the
-            class protocol, False for `blurry`, and otherwise True.
-        pixels: `standard` scales pixels to mean 0 and deviation 1; `unit` leaves them in [0, 1].
-        class_order: `shuffled` by seed, `sorted`, or the labels to use, in their order.
-        blur: for `blurry`, the share of a task's rows that arrive outside its own stretch.
+        masking: the class mask in training. If true only a task's own outputs compete, if false
+            all, and with `seen` those of all tasks so far. The default is `seen` under the class
+            protocol, false for `blurry`, and otherwise true.
+        pixels: `standard` scales pixels to mean 0 and deviation 1; `unit` leaves them in 0 to 1.
+        class_order: `shuffled` by seed, `sorted`, `pilot` for the PILOT toolbox's, or the labels
+            to use, such as 3,1,4,0.
+        blur: for `blurry`, the share of a task's rows that arrive outside its own stretch. The
+            default is 0.25.
         steps: training steps per task, in place of epochs.
         pad: black pixels added on each side of a picture, before it is scaled.
         eval_every: test on all that has been seen after every so many batches.
+        first_task: the classes of task 1 alone.
+        shuffle: for `plasticity`, whether each task shuffles the `features` or the rows' `labels`.
     """
 
     scenario: str
@@ -69,7 +85,7 @@ class Scenario:
     tasks: int | None = None
     examples: int | None = None
     first_examples: int | None = None
-    classes_per_task: int | None = None
+    classes_per_task: int | str | Sequence[int] | None = None
     epochs: int = 1
     first_epochs: int | None = None
     noise: float = 0.0
@@ -80,12 +96,14 @@ class Scenario:
     steps: int | None = None
     pad: int = 0
     eval_every: int | None = None
+    first_task: int | None = None
+    shuffle: str = "features"
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in (*choices, None):
                 raise unknown(name, getattr(self, name), choices)
-        for name in (*COUNTS, "steps", "eval_every"):
+        for name in (*COUNTS, "first_task"):
             if (count := getattr(self, name)) is not None and count < 1:
                 raise PerdureError(f"{name} must be at least 1, not {count}.")
         for name, share in (("noise", self.noise), ("blur", self.blur or 0)):
@@ -98,16 +116,31 @@ class Scenario:
         if self.steps and (self.epochs > 1 or self.first_epochs not in (None, 1)):
             raise PerdureError("Give either steps or epochs, not both.")
         object.__setattr__(self, "class_order", _read_class_order(self.class_order))
-        for name, is_given in (
-            ("classes_per_task", self.classes_per_task),
-            ("A class order", not isinstance(self.class_order, str)),
+        object.__setattr__(self, "classes_per_task", _read_counts(self.classes_per_task))
+        if self.first_task and isinstance(self.classes_per_task, tuple):
+            raise PerdureError("Give either first_task or the classes of every task, not both.")
+        for name, is_given, owners in (
+            ("classes_per_task", self.classes_per_task, ("split", "blurry")),
+            ("first_task", self.first_task, ("split", "blurry")),
+            ("A class order", self.class_order not in CLASS_ORDERS[:2], ("split", "blurry")),
+            ("blur", self.blur is not None, ("blurry",)),
+            ("shuffle", self.shuffle != "features", ("plasticity",)),
         ):
-            if is_given and not self.splits_classes:
-                raise PerdureError(f"{name} belongs to split and blurry, not to {self.scenario}.")
+            if is_given and self.scenario not in owners:
+                raise PerdureError(
+                    f"{name} belongs to {' and '.join(owners)}, not to {self.scenario}."
+                )
         if not self.has_boundaries:
             self._check_single_pass()
-        elif self.blur is not None:
-            raise PerdureError(f"blur belongs to blurry, not to {self.scenario}.")
+        if self.scenario == "plasticity" and (
+            self.eval_every
+            or self.first_examples not in (None, self.examples)
+            or self.protocol not in (None, "domain")
+        ):
+            raise PerdureError(
+                "plasticity gives every task the same rows and outputs, and never looks back. "
+                "Leave out protocol, first_examples and eval_every."
+            )
 
     def _check_single_pass(self) -> None:
         for name, needs_tasks in (
@@ -130,9 +163,8 @@ class Scenario:
 
     def description(self) -> dict[str, Any]:
         """The resolved scenario as plain data, as results store it."""
-        described = {k: v for k, v in asdict(self).items() if k not in ONLY_IF_SET}
-        if not isinstance(self.class_order, str):
-            described["class_order"] = list(self.class_order)
+        plain = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        described = {k: v for k, v in plain.items() if k not in ONLY_IF_SET}
         unset = Scenario(self.scenario)
         return described | {k: v for k in ONLY_IF_SET if (v := vars(self)[k]) != vars(unset)[k]}
 
@@ -161,11 +193,12 @@ class Scenario:
             raise PerdureError(
                 f"A task cannot have {asked:,} examples: {dataset.name} has {rows:,} to train on."
             )
+        tasks, examples = USUAL_TASKS_AND_EXAMPLES[self.scenario]
         return replace(
             self,
             protocol=self.protocol or "domain",
-            tasks=self.tasks or PAPERS_TASKS,
-            examples=self.examples or min(PAPERS_EXAMPLES, rows),
+            tasks=self.tasks or tasks,
+            examples=self.examples or min(examples, rows),
         )
 
     def _as_domains(self, dataset: Dataset) -> "Scenario":
@@ -176,18 +209,38 @@ class Scenario:
 
     def _as_split(self, dataset: Dataset) -> "Scenario":
         classes = len(self.ordered_classes(dataset, 0))
-        each = self.classes_per_task or max(2, classes // (self.tasks or 5))
-        most = -(-classes // each)
-        if each > classes or (self.tasks or 0) > most:
+        counts = self._planned_counts(classes)
+        if sum(counts) > classes or min(counts) < 1 or len(counts) < (self.tasks or 0):
             raise PerdureError(
-                f"{dataset.name} gives {classes} classes, too few for {self.tasks or 1} × {each}. "
-                "Lower tasks or classes_per_task."
+                f"{dataset.name} gives {classes} classes, too few for these tasks. Lower tasks, "
+                "first_task or classes_per_task."
             )
-        split = replace(self, tasks=self.tasks or most, classes_per_task=each)
+        counts = counts[: self.tasks]
+        is_even = counts == _cut(classes, counts[0])[: len(counts)]
+        each = counts[0] if is_even else counts
+        split = replace(self, tasks=len(counts), classes_per_task=each, first_task=None)
         if self.has_boundaries:
             return replace(split, protocol=self.protocol or "task")
         blur = USUAL_BLUR if self.blur is None else float(self.blur)
         return replace(split, protocol="class", masking=False, blur=blur)
+
+    def _planned_counts(self, classes: int) -> tuple[int, ...]:
+        if isinstance(each := self.classes_per_task, tuple):
+            return each
+        first = (self.first_task,) if self.first_task else ()
+        rest, tasks = classes - sum(first), (self.tasks or 5) - len(first)
+        if isinstance(each, int):
+            return first + (_cut(rest, each) if first or each <= rest else (each,))
+        if self.tasks and tasks and rest >= 2 * tasks:
+            return first + tuple(map(len, np.array_split(range(rest), tasks)))
+        return first + _cut(rest, max(2, rest // max(tasks, 1)))
+
+    def class_ranges(self, dataset: Dataset) -> list[range]:
+        """Each task's places in `ordered_classes`. The scenario must be resolved."""
+        if not self.splits_classes:
+            return [range(dataset.n_classes)] * (self.tasks or 0)
+        counts = self._planned_counts(len(self.ordered_classes(dataset, 0)))[: self.tasks]
+        return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
     def ordered_classes(self, dataset: Dataset, seed: int) -> np.ndarray:
         """The places in `dataset.classes`, in the order in which a seed meets them."""
@@ -197,14 +250,16 @@ class Scenario:
                 raise unknown("class", absent[0], labels)
             return np.array([labels.index(str(label)) for label in self.class_order])
         classes = np.arange(dataset.n_classes)
+        if self.class_order == "pilot":
+            return np.random.RandomState(PILOT_SEED).permutation(classes)
         is_shuffled = self.splits_classes and self.class_order == "shuffled"
         return stream(seed, "classes").permutation(classes) if is_shuffled else classes
 
     def rows(self, dataset: Dataset, seed: int, task: int) -> TaskRows:
         """Which classes and rows make up a task. The scenario must be resolved."""
         classes = self.ordered_classes(dataset, seed)
-        if each := self.classes_per_task:
-            classes = classes[task * each : (task + 1) * each]
+        if self.splits_classes:
+            classes = classes[self.class_ranges(dataset)[task]]
             is_in = np.isin(np.arange(dataset.n_classes), classes)
             train, test = (np.flatnonzero(is_in[y]) for y in (dataset.y_train, dataset.y_test))
         elif self.scenario == "domains":
@@ -215,11 +270,14 @@ class Scenario:
             raise PerdureError(f"{dataset.name} has no test rows for task {task + 1}'s classes.")
         examples = self.examples if task else self.first_examples
         if examples and examples < len(train):
-            train = stream(seed, "examples", task).choice(train, examples, replace=False)
+            draw = 0 if self.scenario == "plasticity" else task
+            train = stream(seed, "examples", draw).choice(train, examples, replace=False)
         return TaskRows(classes, train, test)
 
     def sizes(self, dataset: Dataset, seed: int) -> tuple[int, ...]:
         """Each task's number of training rows."""
+        if self.scenario == "plasticity":
+            return (self.examples or 0,) * (self.tasks or 0)
         return tuple(len(self.rows(dataset, seed, task).train) for task in range(self.tasks or 0))
 
     def arrival_order(self, tasks: np.ndarray, seed: int) -> np.ndarray:
@@ -236,7 +294,22 @@ class Scenario:
         return np.argsort(-abs(times % (2 * end) - end))  # Reflected at the stream's two ends.
 
 
+def _cut(classes: int, each: int) -> tuple[int, ...]:
+    return tuple(min(each, classes - start) for start in range(0, classes, each))
+
+
+def _read_counts(given: int | str | Sequence[int] | None) -> int | tuple[int, ...] | None:
+    if given is None:
+        return None
+    texts = ",".join(map(str, np.atleast_1d(given))).split(",")
+    if not all(text.strip().isdecimal() and int(text) for text in texts):
+        raise PerdureError(f"classes_per_task must be whole numbers of at least 1, not {given}.")
+    return tuple(map(int, texts)) if texts[1:] else int(texts[0])
+
+
 def _read_class_order(given: str | Sequence[int | str]) -> str | tuple[str, ...]:
+    if isinstance(given, list) and len(given) == 1:  # As a flag gives it.
+        given = str(given[0])
     if isinstance(given, str):
         if given in CLASS_ORDERS:
             return given

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from perdure.bench.data.dataset import PARTS, Dataset
+from perdure.bench.data.on_disk import RowsOnDisk
 from perdure.bench.scenarios.scenario import Scenario
 from perdure.learners.base import Learner
 from perdure.streams import stream
@@ -19,7 +21,7 @@ TEST_ROWS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _StackRows:
     """Each seed's rows, padded to the longest by repeating them.
 
     Attributes:
@@ -33,7 +35,7 @@ class _Rows:
     sizes: tuple[int, ...]
 
     @classmethod
-    def of(cls, by_seed: Sequence[np.ndarray], device: str) -> "_Rows":
+    def of(cls, by_seed: Sequence[np.ndarray], device: str) -> "_StackRows":
         """From each seed's numbers, outputs and tasks as one array [3, rows]."""
         sizes = tuple(one.shape[1] for one in by_seed)
         padded = [one.take(np.arange(max(sizes)), 1, mode="wrap") for one in by_seed]
@@ -58,43 +60,57 @@ class TaskSequence:
         self, scenario: Scenario, dataset: Dataset, seeds: Sequence[int], device: str = "cpu"
     ) -> None:
         self.scenario = scenario = scenario.resolved(dataset)
-        self.n_tasks = scenario.tasks or 0
+        self.n_tasks, self.n_classes = scenario.tasks or 0, dataset.n_classes
         self._dataset, self._seeds, self._device = dataset, seeds, device
-        self._each = scenario.classes_per_task or dataset.n_classes
-        self.n_outputs = self._each * (1 if scenario.protocol == "domain" else self.n_tasks)
-        if scenario.splits_classes:
-            self.n_outputs = min(self.n_outputs, len(scenario.ordered_classes(dataset, 0)))
-        self._x = {part: torch.as_tensor(dataset.stored(part), device=device) for part in PARTS}
-        self._tests: dict[int, _Rows] = {}
+        self._classes = scenario.class_ranges(dataset)
+        counts = [len(one) for one in self._classes]
+        self._outputs = [slice(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+        if scenario.protocol == "domain":
+            self._outputs = [slice(0, max(counts))] * self.n_tasks
+        self.n_outputs: int = self._outputs[-1].stop
+        self._is_plastic = scenario.scenario == "plasticity"
+        self._shuffles_labels = scenario.shuffle == "labels"
+        self._permutes = scenario.scenario == "permuted" or (
+            self._is_plastic and not self._shuffles_labels
+        )
+        self._x = {
+            part: x if isinstance(x, RowsOnDisk) else torch.as_tensor(x, device=device)
+            for part in PARTS
+            for x in [dataset.stored(part)]
+        }
+        self._tests: dict[int, _StackRows] = {}
 
         # [tasks, seeds, features] orders of the features, or [tasks, seeds] angles in radians.
         self.views = torch.zeros(self.n_tasks, len(seeds), device=device)
-        if scenario.scenario in ("permuted", "rotated"):
+        if self._permutes or scenario.scenario == "rotated":
             views = [[self._view(seed, task) for seed in seeds] for task in range(self.n_tasks)]
             self.views = torch.as_tensor(np.array(views), device=device)
 
     def _view(self, seed: int, task: int) -> np.ndarray | float:
         random, width = stream(seed, self.scenario.scenario, task), self._dataset.n_features
-        if self.scenario.scenario == "permuted":
+        if self._permutes:
             return random.permutation(width) if task else np.arange(width)
         return random.uniform(0, np.pi) if task else 0.0
 
-    def _outputs(self, task: int) -> slice:
-        start = 0 if self.scenario.protocol == "domain" else task * self._each
-        return slice(start, start + self._each)
+    def _source(self, part: str) -> str:
+        """Shuffled labels can only be memorised, so they are tested on the training rows."""
+        return "train" if self._shuffles_labels else part
 
     def _labelled(self, seed: int, task: int, part: str) -> np.ndarray:
         """Row numbers, outputs and the task, [3, rows], for the part `train` or `test`."""
         plan = self.scenario.rows(self._dataset, seed, task)
         output_of = np.zeros(self._dataset.n_classes, np.int64)
-        output_of[plan.classes] = np.arange(len(plan.classes)) + self._outputs(task).start
+        output_of[plan.classes] = np.arange(len(plan.classes)) + self._outputs[task].start
+        part = self._source(part)
         rows = getattr(plan, part)
         y = getattr(self._dataset, f"y_{part}")[rows]
+        if self._shuffles_labels:
+            y = stream(seed, "labels", task).permutation(y)
         return np.stack([rows, output_of[y], np.full_like(rows, task)])
 
-    def _rows(self, tasks: Sequence[int], part: str) -> _Rows:
+    def _rows(self, tasks: Sequence[int], part: str) -> _StackRows:
         by_seed = [np.hstack([self._labelled(s, t, part) for t in tasks]) for s in self._seeds]
-        return _Rows.of(by_seed, self._device)
+        return _StackRows.of(by_seed, self._device)
 
     def _scaled(self, x: Tensor) -> Tensor:
         """Scale a copy of some rows, in place if they are floats already."""
@@ -106,8 +122,8 @@ class TaskSequence:
 
     def _shown(self, part: str, rows: Tensor, views: Tensor) -> Tensor:
         """Features [seeds, n, features] for `rows` [seeds, n], under `views` [seeds, 1 or n]."""
-        x = _selected(self._x[part], rows)
-        if self.scenario.scenario == "permuted":
+        x = _selected(self._x[self._source(part)], rows)
+        if self._permutes:
             x = x.gather(2, views.expand_as(x))
         if self.scenario.scenario == "rotated" and self._dataset.image_shape:
             x = _rotated(_as_floats(x), views, self._dataset.image_shape)
@@ -118,7 +134,7 @@ class TaskSequence:
     def _class_mask(self, task: int) -> Tensor | None:
         if self.scenario.protocol == "domain" or not self.scenario.masking:
             return None
-        own = self._outputs(task)
+        own = self._outputs[task]
         mask = torch.zeros(self.n_outputs, dtype=torch.bool, device=self._device)
         mask[0 if self.scenario.masking == "seen" else own.start : own.stop] = True
         return mask
@@ -126,7 +142,7 @@ class TaskSequence:
     def epochs(self, task: int) -> int:
         return self.scenario.epochs if task else self.scenario.first_epochs or 1
 
-    def _task_of(self, rows: _Rows, views: Tensor | None = None) -> Task:
+    def _task_of(self, rows: _StackRows, views: Tensor | None = None) -> Task:
         """`views` [seeds, 1] holds for all rows. Without it each row has its own task's."""
         seeds = torch.arange(len(self._seeds), device=self._device).unsqueeze(1)
 
@@ -141,8 +157,8 @@ class TaskSequence:
         """The training task with this id, which counts from 0."""
         rows = self._rows([task], "train")
         built = self._task_of(rows, self.views[task].unsqueeze(1))
-        mask, steps = self._class_mask(task), self.scenario.steps
-        return replace(built, outputs=mask, epochs=self.epochs(task), steps=steps)
+        built = replace(built, outputs=self._class_mask(task), online=self._is_plastic)
+        return replace(built, epochs=self.epochs(task), steps=self.scenario.steps)
 
     def all_tasks_as_one(self) -> Task:
         """Every task's rows in one epoch, each as often as the sequence would show it."""
@@ -154,12 +170,12 @@ class TaskSequence:
         return replace(self._task_of(rows), outputs=by_row, steps=steps and steps * self.n_tasks)
 
     @cached_property
-    def _blurred(self) -> _Rows:
+    def _blurred(self) -> _StackRows:
         by_seed = []
         for seed in self._seeds:
             rows = np.hstack([self._labelled(seed, task, "train") for task in range(self.n_tasks)])
             by_seed.append(rows[:, self.scenario.arrival_order(rows[2], seed)])
-        return _Rows.of(by_seed, self._device)
+        return _StackRows.of(by_seed, self._device)
 
     def blurry_stream(self) -> Task:
         """All rows in their order of arrival, as one task that holds no trace of a boundary."""
@@ -169,16 +185,16 @@ class TaskSequence:
 
     @cached_property
     def _scaled_test(self) -> Tensor:
-        return self._scaled(self._x["test"].clone())
+        return self._scaled(torch.tensor(self._dataset.stored("test")[:], device=self._device))
 
     def _tested(self, rows: Tensor, task: int) -> Tensor:
-        if len(rows) == 1 or self.scenario.scenario == "rotated":
+        if len(rows) == 1 or self.scenario.scenario in ("rotated", "plasticity"):
             return self._shown("test", rows, self.views[task].unsqueeze(1))
         return _selected(self._scaled_test, rows)  # A stack's seeds share the work of scaling.
 
     def _answers(
         self, learner: Learner, task: int, learnt: int, has_met: Tensor | None = None
-    ) -> tuple[_Rows, Tensor, Tensor]:
+    ) -> tuple[_StackRows, Tensor, Tensor]:
         """A task's test rows, the chosen outputs [seeds, n], and whose scores are sound [seeds].
 
         Under `class` the outputs of the `learnt` tasks compete, and those up to the tested one.
@@ -187,15 +203,16 @@ class TaskSequence:
         rows = self._tests.get(task) or self._rows([task], "test")
         if self.scenario.splits_classes:  # Otherwise each task has all rows, too many to keep.
             self._tests[task] = rows
-        outputs = self._outputs(task)
+        outputs = self._outputs[task]
         if self.scenario.protocol == "class":
-            outputs = slice(0, self._each * max(learnt, task + 1))
+            outputs = slice(0, self._outputs[max(learnt - 1, task)].stop)
         given = task if learner.settings.needs_task_id else None
         if self.scenario.scenario == "permuted":
             pieces = self._scaled_test.split(5 * TEST_ROWS_AT_ONCE)
             scores = (learner.permuted_scores(x, self.views[task], given) for x in pieces)
         else:
-            runs = rows.numbers.split(max(TEST_ROWS_AT_ONCE // len(self._seeds), 256), 1)
+            at_once = max(TEST_ROWS_AT_ONCE // len(self._seeds), 256)
+            runs = rows.numbers.split(min(at_once, self._dataset.rows_at_once), 1)
             scores = (learner.scores(self._tested(run, task), given) for run in runs)
         if has_met is not None:
             scores = (piece.masked_fill(~has_met.unsqueeze(1), -torch.inf) for piece in scores)
@@ -203,10 +220,30 @@ class TaskSequence:
         is_sound = (torch.cat([top.values for top in tops], 1) < torch.inf).all(1)
         return rows, torch.cat([top.indices for top in tops], 1) + outputs.start, is_sound
 
-    def accuracy(self, learner: Learner, task: int, learnt: int) -> np.ndarray:
-        """Each seed's test accuracy on a task in percent, or NaN where the scores are broken."""
+    def accuracy(
+        self, learner: Learner, task: int, learnt: int, tally: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each seed's test accuracy on a task in percent, or NaN where the scores are broken.
+
+        Each class's right answers and test rows are added to `tally`, [seeds, 2, classes].
+        """
         rows, chosen, is_sound = self._answers(learner, task, learnt)
-        return _percent(chosen == rows.outputs, rows.is_own, is_sound)
+        right = (chosen == rows.outputs) & rows.is_own
+        if tally is not None and not self._shuffles_labels:
+            classes = self._dataset.y_test[rows.numbers.cpu().numpy()]
+            counted = torch.stack([right, rows.is_own], 1).cpu().numpy()
+            for at in np.ndindex(tally.shape[:2]):
+                tally[at] += np.bincount(classes[at[0]], counted[at], tally.shape[2])
+        return _percent(right, rows.is_own, is_sound)
+
+    def test_sizes(self, seed: int) -> list[int]:
+        """Each task's number of test rows."""
+        return [len(self.scenario.rows(self._dataset, seed, task).test) for task in self.tested]
+
+    @property
+    def tested(self) -> range:
+        """The tasks of the accuracy matrix. Under `plasticity` that is only the last one."""
+        return range(self.n_tasks)[-1:] if self._is_plastic else range(self.n_tasks)
 
     def accuracy_so_far(self, learner: Learner, task: int, shown: int) -> np.ndarray:
         """The accuracy on all that has been seen, once `shown` rows of `task` have been.
@@ -220,7 +257,7 @@ class TaskSequence:
         came = self._blurred.outputs[:, :shown]
         has_met = came.new_zeros(len(came), self.n_outputs, dtype=torch.bool).scatter_(1, came, 1)
         right, counted, is_sound = [], [], []
-        for one in range(int(came.max()) // self._each + 1):
+        for one in range(sum(own.start <= came.max().item() for own in self._outputs)):
             rows, chosen, sound = self._answers(learner, one, self.n_tasks, has_met)
             right.append(chosen == rows.outputs)
             counted.append(rows.is_own & has_met.gather(1, rows.outputs))
@@ -229,16 +266,16 @@ class TaskSequence:
 
     def class_order(self, seed: int) -> list[int | str]:
         """The labels that a seed meets, in their order."""
-        places = self.scenario.ordered_classes(self._dataset, seed)[: self._each * self.n_tasks]
+        places = self.scenario.ordered_classes(self._dataset, seed)[: self._classes[-1].stop]
         return [self._dataset.classes[place] for place in places]
 
     def predictions(self, learner: Learner) -> list[dict[str, np.ndarray]]:
         """For each seed, the columns of `Result.predictions`."""
         by_seed: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self._seeds]
-        for task in range(self.n_tasks):
+        for task in self.tested:
             rows, chosen, _ = self._answers(learner, task, self.n_tasks)
             # The domain protocol gives every task's classes the first outputs.
-            first = task * self._each - self._outputs(task).start
+            first = self._classes[task].start - self._outputs[task].start
             for n, (seed, size) in enumerate(zip(self._seeds, rows.sizes, strict=True)):
                 columns = (rows.numbers, rows.outputs, chosen)
                 numbers, true, said = (column[n, :size].cpu().numpy() for column in columns)
@@ -254,8 +291,10 @@ class TaskSequence:
         ]
 
 
-def _selected(x: Tensor, rows: Tensor) -> Tensor:
+def _selected(x: Tensor | RowsOnDisk, rows: Tensor) -> Tensor:
     """A copy of `rows` [seeds, n] of `x`, as [seeds, n, features]."""
+    if isinstance(x, RowsOnDisk):
+        return torch.from_numpy(x[rows.cpu().numpy()]).to(rows.device)
     return x.index_select(0, rows.flatten()).view(*rows.shape, *x.shape[1:])
 
 
