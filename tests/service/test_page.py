@@ -5,14 +5,16 @@ import os
 import re
 import shutil
 import threading
+from datetime import date
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sklearn.datasets import load_digits
 
 from perdure.model import Model
 from perdure.service import Access
-from perdure.service.chooser import Chooser
+from perdure.service.pool import Sampler
 from service.serving import blobs, picture_folder, post, running, text_model
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
@@ -68,6 +70,17 @@ def downloaded(page, name):
         page.get_by_role("button", name=f"Download {name}").press("Enter")
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def settled(page):
+    expect(page.locator('[aria-busy="true"]')).to_have_count(0)
+
+
+def take_back(page, said):
+    expect(page.locator(".way-back")).to_contain_text(said)
+    page.get_by_role("button", name="Take back").click()
+    expect(page.locator(".way-back")).to_have_text("Taken back.")
+    settled(page)
 
 
 def classes(path):
@@ -138,15 +151,24 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         )
         expect(page.locator(".novelty")).to_contain_text(re.compile(r"[01]\.\d\d"))
         page.keyboard.press("Tab")
+        taught = classes(path)
         page.keyboard.type("cafe\n")
         expect(page.locator("#totals")).to_contain_text("4 classes")
-        expect(page.locator('[aria-busy="true"]')).to_have_count(0)
-        page.get_by_role("button", name="Take back").press("Enter")
-        expect(page.locator("#totals")).to_contain_text("3 classes")
+        take_back(page, "Taught as cafe")
+        page.get_by_label("Text").fill(client.get("/pool/labels").json()["items"][0]["text"])
+        page.get_by_role("combobox").fill("other")
+        page.keyboard.press("Enter")
+        take_back(page, "Taught as other")  # That text had a label, which it gets back.
+        assert classes(path) == taught
 
         visit(page, "Classes")
         page.get_by_label("Rename lost_card").press("Enter")
         page.keyboard.type("card\n")
+        page.get_by_label("Pool card").press("Enter")
+        page.get_by_role("dialog").get_by_role("combobox").select_option("found")
+        page.get_by_role("dialog").get_by_role("button", name="Pool").press("Enter")
+        take_back(page, "Pooled card into found")
+        assert classes(path) == {"card": 2, MARKUP: 1, "found": ticked}
         page.get_by_label("Pool card").press("Enter")
         page.get_by_role("dialog").get_by_role("combobox").select_option("found")
         page.get_by_role("dialog").get_by_role("button", name="Pool").press("Enter")
@@ -158,6 +180,10 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         labels = [row["label"] for row in downloaded(page, "labels")]
         assert labels == ["found", MARKUP, *["found"] * (ticked + 1)]
         assert len(downloaded(page, "predictions")) == 27
+        take_back(page, "Dropped")
+        assert classes(path) == {"found": ticked + 2, MARKUP: 1}
+        visit(page, "Review")
+        expect(page.locator(".labelled > li").last).to_contain_text(MARKUP)
         expect(page.locator("main img")).to_have_count(0)
         expect(page).to_have_title("m.perdure · Perdure")
 
@@ -211,14 +237,20 @@ def test_pictures_on_a_phone(page, path, tmp_path, picture_encoder):
         ]
         expect(page.locator(".held-out .figure")).to_contain_text(f"{right.mean():.1%}")
         assert_fits(page)
-        for row in downloaded(page, "labels"):
-            assert row["path"].startswith(str(pool / row["label"]))
+        labels = downloaded(page, "labels")
+        assert all(row["path"].startswith(row["label"]) for row in labels)
+        paths = {row["path"] for row in downloaded(page, "predictions")}
+        assert {row["path"] for row in labels} < paths == {file.name for file in files}
+        for screen, part in (("Review", ".labelled img"), ("Metrics", ".chart")):
+            visit(page, screen)
+            expect(page.locator(part).first).to_be_visible()
+            assert_fits(page)
 
 
 def test_progress_then_a_lost_server_then_a_token(page, numbers, tmp_path, monkeypatch):
     np.savez(pool := tmp_path / "pool.npz", x=blobs(30, 4)[0])
-    go_on, rescore = threading.Event(), Chooser.rescore
-    monkeypatch.setattr(Chooser, "rescore", lambda self: go_on.wait(60) and rescore(self))
+    go_on, rescore = threading.Event(), Sampler.rescore
+    monkeypatch.setattr(Sampler, "rescore", lambda self: go_on.wait(60) and rescore(self))
     with running(numbers, pool=pool) as client:
         page.goto(str(client.base_url))
         expect(page.get_by_role("progressbar")).to_be_visible()
@@ -242,7 +274,7 @@ def test_a_table_has_a_form(page, path, tmp_path):
         elsewhere = shown(page)  # Someone else skips it, and takes that back.
         post(client, "/pool/label", items=[elsewhere], labels=None)
         expect(page.locator(".stage")).not_to_have_attribute("data-item", elsewhere)
-        post(client, "/pool/take-back")
+        post(client, "/pool/reopen", items=[elsewhere])
         expect(page.locator(".next li")).to_have_count(3)
         for _ in range(4):
             shown(page)
@@ -274,14 +306,100 @@ def test_no_key_is_lost_while_labels_are_saved(page, path, tmp_path):
         assert [row["label"] for row in downloaded(page, "labels")][:3] == ["a", "a", "b"]
 
 
-def test_rows_that_are_pictures_can_be_drawn(page, numbers, tmp_path):
-    np.savez(pool := tmp_path / "pool.npz", x=blobs(30, 4)[0])
-    with running(numbers, pool=pool, pixels=(3, 2, 4)) as client:
+def test_labels_are_reviewed_and_the_held_out_names_offered(page, path, tmp_path):
+    x, labels = blobs(60, 4)
+    np.savez(pool := tmp_path / "pool.npz", x=x[:30])
+    np.savez(held := tmp_path / "held.npz", x=x[30:], y=[f"class {one}" for one in labels[30:]])
+    with running(path, pool=pool, check=held, new=Model(width=32)) as client:
         page.goto(str(client.base_url))
-        expect(page.locator(".stage canvas")).to_have_js_property("height", 3)
+        expect(page.get_by_role("option")).to_have_text(
+            [f"Held-out classclass {x}↵" for x in "abc"]
+        )
+        page.keyboard.press("Enter")  # There is no guess to accept.
+        for source, count in (("ana", 8), ("bo", 4)):
+            page.get_by_label("Labelling as").fill(source)
+            page.keyboard.press("Enter")
+            for _ in range(count):
+                shown(page)
+                press(page, "Enter", labels[int(page.inner_text(".stage dd"))])
+        taught = classes(path)
+
+        visit(page, "Review")
+        rows = page.locator(".labelled > li")
+        expect(rows.locator("small")).to_contain_text(["bo · "] * 4 + ["ana · "] * 8)
+        first = rows.last.locator("b").inner_text()
+        rows.last.get_by_role("button", name="Change").click()
+        page.keyboard.type("odd one\n")
+        expect(rows.first.locator("b")).to_have_text("odd one")
+        assert classes(path) == taught | {first: taught[first] - 1, "odd one": 1}
+        page.keyboard.type("ONE odd")
+        expect(rows).to_have_count(1)
+        rows.get_by_role("button", name="Remove").click()
+        expect(rows).to_have_count(0)
+        assert "odd one" not in classes(path)
+        take_back(page, "Removed odd one")
+        expect(rows).to_have_count(1)
+        page.get_by_label("Find a label").fill("")
+
+        page.get_by_label("Day").fill("2001-02-03")
+        expect(page.locator(".review")).to_contain_text("No label fits")
+        page.get_by_label("Day").fill(date.today().isoformat())
+        page.get_by_label("Source").select_option("bo")
+        page.get_by_role("button", name="Remove 5 labels").click()
+        page.get_by_role("dialog").get_by_role("button", name="Remove").click()
+        expect(page.locator("#totals")).to_contain_text("7 examples")
+        take_back(page, "Removed 5 labels")
+        expect(rows).to_have_count(5)
+
+        visit(page, "Classes")
+        expect(page.locator(".held-out .figure")).to_contain_text("0.0%")
+        expect(page.locator(".lacking .name")).to_have_text(["class a", "class b", "class c"])
+        page.get_by_label("Use the name class b").click()
+        page.get_by_role("dialog").get_by_role("combobox").select_option("b")
+        page.get_by_role("dialog").get_by_role("button", name="Rename").click()
+        expect(page.locator(".lacking .name")).to_have_text(["class a", "class c"])
+        expect(page.locator(".held-out .figure")).to_contain_text(re.compile(r"^[23]\d"))
+
+        post(client, "/predict", inputs=x[:7].tolist())
+        visit(page, "Metrics")
+        titles = ["Answers", "Unknown", "Novelty", "Latency", "Labels", "Feedback", "Accuracy"]
+        expect(page.locator(".charts h2")).to_contain_text(titles)
+        assert "NaN" not in page.inner_html(".charts")
+
+
+def test_a_clean_digit_is_familiar(page, path, tmp_path):
+    digits = load_digits()
+    model = Model(scaling="rows", width=256)
+    model.learn(digits.data[:300] / 16, digits.target[:300])
+    model.save(path)
+    np.savez(pool := tmp_path / "pool.npz", x=digits.data[300:330] / 16)
+
+    def arc(x, y, across, up, start, stop):
+        turns = np.radians(np.linspace(start, stop, 9))
+        return list(zip(x + across * np.cos(turns), y - up * np.sin(turns), strict=True))
+
+    drawings = {
+        "0": [arc(50, 50, 26, 40, 90, 450)],
+        "1": [[(50, 10), (50, 90)]],
+        "2": [[*arc(50, 30, 24, 20, 170, -40), (25, 90), (78, 90)]],
+        "3": [arc(48, 30, 24, 20, 150, -90) + arc(48, 70, 26, 20, 90, -150)],
+        "4": [[(55, 10), (22, 62), (80, 62)], [(62, 30), (62, 90)]],
+    }
+    with running(path, pool=pool, pixels=(8, 8, 1)) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".stage canvas")).to_have_js_property("height", 8)
         visit(page, "Try")
-        page.get_by_label("Drawing pad").click()
-        expect(page.get_by_role("option")).to_have_count(3)
+        expect(page.locator(".pad")).to_contain_text("Draw one digit")
+        box = page.get_by_label("Drawing pad").bounding_box()
+        for digit, strokes in drawings.items():
+            page.get_by_role("button", name="Clear").click()
+            for stroke in strokes:
+                for at, (x, y) in enumerate(stroke):
+                    page.mouse.move(box["x"] + 2 * x + 20, box["y"] + 2 * y + 50)
+                    at or page.mouse.down()
+                page.mouse.up()
+            expect(page.locator(".verdict .figure")).to_have_text(digit)
+            expect(page.locator(".novelty")).to_contain_text("Like what it was taught")
 
 
 def test_read_only_offers_no_way_to_teach(page, path, text_encoder):

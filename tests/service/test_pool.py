@@ -35,10 +35,14 @@ def truth(item):
     return "abcdef"[np.argmax([float(cell) for _, cell in item["cells"]])]
 
 
-def label_next(client, count):
+def label_next(client, count, **more):
     for _ in range(count):
         item = upcoming(client)[0]
-        post(client, "/pool/label", items=[item["id"]], labels=[truth(item)])
+        post(client, "/pool/label", items=[item["id"]], labels=[truth(item)], **more)
+
+
+def listed(client, **wanted):
+    return client.get("/pool/labels", params=wanted).json()["items"]
 
 
 def sheet(client, name):
@@ -71,15 +75,13 @@ def test_progress_survives_a_restart_with_the_pool_in_another_order(path, pool):
         label_next(client, 8)
         before = state(client)
     assert (before["pool"]["labelled"], before["pool"]["skipped"]) == (8, 1)
-    assert len(before["recent"]) == 7
     x = blobs(60, 5)[0]
     with running(path, pool=table(pool, np.vstack([x[::-1], x[:9]]))) as client:
         assert state(client) == before
         assert len(sheet(client, "/pool/predictions.csv")) == 69
-    assert "labelled or skipped on the page (9)" in Model.load(path).info()["retains"]
 
 
-def test_taking_back_is_exact_after_a_rename_and_a_restart(numbers, pool):
+def test_labels_are_changed_and_removed_exactly_after_a_rename_and_a_restart(numbers, pool):
     before = Model.load(numbers)
     with running(numbers, pool=pool) as client:
         first, second, third = (item["id"] for item in upcoming(client)[:3])
@@ -89,21 +91,49 @@ def test_taking_back_is_exact_after_a_rename_and_a_restart(numbers, pool):
         assert [row["label"] for row in sheet(client, "/pool/labels.csv")] == ["'=newer"] * 2
     with running(numbers, pool=pool) as client:
         state(client)
-        assert post(client, "/pool/take-back", "k")["items"] == [third]
-        assert post(client, "/pool/take-back", "k")["repeated"]
-        assert post(client, "/pool/take-back")["items"] == [first, second]
-        post(client, "/pool/take-back", status=409)
-        assert client.get(f"/pool/next?first={second}").json()["items"][0]["id"] == second
+        post(client, "/pool/label", items=[second], labels=["a"], source="ana")
+        assert [(x["id"], x["labels"], x["source"]) for x in listed(client)] == [
+            (second, ["a"], "ana"),
+            (first, ["=newer"], "the page"),
+            (third, None, None),
+        ]
+        assert Model.load(numbers).info()["classes"] == {"a": 11, "b": 10, "c": 10, "=newer": 1}
+        assert not post(client, "/pool/reopen", "k", items=[first, third])["repeated"]
+        post(client, "/pool/label", items=[first], labels=["b"])
+        assert post(client, "/pool/reopen", "k", items=[first, third])["repeated"]
+        assert len(listed(client)) == 2
+        post(client, "/pool/reopen", items=[first, second])
+        assert client.get(f"/pool/next?first={third}").json()["items"][0]["id"] == third
         after = Model.load(numbers)
-    assert after.info()["lessons"] == before.info()["lessons"]
+    assert after.info()["classes"] == before.info()["classes"]
     assert np.allclose(after.predict_proba(pool), before.predict_proba(pool), atol=1e-9)
+
+
+def test_one_source_or_one_span_of_time_is_removed_and_the_rest_stays(path, pool, tmp_path):
+    with running(path, pool=pool, new=Model("ncm", scaling="none")) as client:
+        for source in ("ana", "bot", "ana", "bot", "cy"):
+            label_next(client, 2, source=source)
+        items = listed(client)
+        span = {"since": items[5]["time"], "until": items[3]["time"]}
+        assert listed(client, **span) == items[4:6]
+        assert listed(client, search=f" {items[7]['cells'][0][1]} {items[7]['labels'][0].upper()}")
+        assert not listed(client, search="nowhere")
+        post(client, "/pool/labels/remove", status=422)
+        post(client, "/pool/labels/remove", source="bot")
+        post(client, "/pool/labels/remove", **span)
+        kept = items[:2] + items[8:]
+        assert [item["id"] for item in listed(client)] == [item["id"] for item in kept]
+    x = np.array([[float(cell) for _, cell in item["cells"]] for item in kept])
+    expected = Model("ncm", scaling="none")
+    expected.learn(table(tmp_path / "kept.csv", x, [truth(item) for item in kept]))
+    assert np.allclose(Model.load(path).predict_proba(pool), expected.predict_proba(pool))
 
 
 def test_the_only_label_can_be_taken_back_and_given_again(path, pool):
     with running(path, pool=pool) as client:
         for _ in range(2):
             label_next(client, 1)
-            assert post(client, "/pool/take-back")["classes"] == 0
+            assert post(client, "/pool/reopen", items=[listed(client)[0]["id"]])["classes"] == 0
             assert Model.load(path).classes == []
         label_next(client, 2)
     assert Model.load(path).info()["examples"] == 2
@@ -113,7 +143,7 @@ def test_every_item_comes_up_once(path, tmp_path):
     with running(path, pool=table(tmp_path / "pool.csv", blobs(23)[0])) as client:
         label_next(client, 23)
         assert upcoming(client) == []
-        assert client.get("/pool/groups").json() == {"groups": []}
+        assert client.get("/pool/groups").json() == []
 
 
 def test_doubtful_items_come_first(numbers, tmp_path):
@@ -127,7 +157,7 @@ def test_groups_show_a_class_that_the_model_lacks(numbers, tmp_path):
     x = np.vstack([blobs(90, 7)[0], 3 * blobs(50, 8, "f")[0]])
     with running(numbers, pool=table(tmp_path / "pool.csv", x)) as client:
         state(client)
-        largest = client.get("/pool/groups").json()["groups"][0]
+        largest = client.get("/pool/groups").json()[0]
     assert {truth(item) for item in largest["items"]} == {"f"}
 
 
@@ -155,8 +185,10 @@ def test_refusals(path, pool, tmp_path):
         post(client, "/pool/label", status=404, items=[str(pool)], labels=["a"])
         post(client, "/pool/label", status=422, items=[item], labels=["a", "b"])
         post(client, "/pool/label", items=[item], labels=["a"])
-        post(client, "/pool/label", status=409, items=[item], labels=["b"])
-        assert "sums" in post(client, "/pool/take-back", status=422)["detail"]
+        post(client, "/pool/label", status=422, items=[item], labels=["unknown"])
+        post(client, "/pool/label", items=[item], labels=["b"])
+        assert listed(client)[0]["labels"] == ["b"]
+        assert "sums" in post(client, "/pool/reopen", status=422, items=[item])["detail"]
         assert client.get(f"/pool/items/{item}/picture").status_code == 404
     with pytest.raises(PerdureError, match="no file"):
         create_app(path, pool=tmp_path / "missing.csv")

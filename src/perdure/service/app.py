@@ -23,14 +23,12 @@ from perdure.service import routes
 from perdure.service.background import GoOn, Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
-from perdure.service.desk import Desk
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
+from perdure.service.labelling import Labelling, Pixels, add_page
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.monitoring import Metrics, Monitor
-from perdure.service.page_routes import add_page
-from perdure.service.page_schemas import Pixels
 from perdure.service.schemas import Problem
 from perdure.service.served import Served, ServedBundle, ServedModel
 from perdure.service.tenants import Loaded, Tenants
@@ -75,14 +73,14 @@ def create_app(
             require_file(one)
 
     def load(path: Path) -> Loaded:
-        monitor, live, desk, held_out = metrics.monitor(path.stem), None, None, None
+        monitor, live, labelling, held_out = metrics.monitor(path.stem), None, None, None
         served: Served
         if path.is_dir():
             served = ServedBundle(path)
         else:
             live = LiveModel(path, copy.copy(new) or Model(device=device), device, read_only)
             served = ServedModel(live)
-            desk = Desk(live, pool, reading, grey) if pool else None
+            labelling = Labelling(live, pool, reading, grey) if pool else None
             held_out = HeldOut(live, check, reading, monitor) if check else None
 
         def to_teach() -> LiveModel:
@@ -93,10 +91,12 @@ def create_app(
         app, batcher = _bare_app(), Batcher(served.scores)
         app.include_router(routes.answering(served, batcher, monitor))
         app.include_router(routes.teaching(to_teach, reading))
-        add_page(app, served, to_teach, desk, held_out, grey)
+        add_page(app, served, to_teach, labelling, held_out, grey)
         app.add_middleware(_Timing, monitor=monitor)
-        work = [(served, WATCH_SECONDS), (desk, 0.02), (held_out, 0.5)]
-        return app, _running([(x.work, pause) for x, pause in work if x], [batcher, live])
+        work = [(served, WATCH_SECONDS), (labelling, 0.02), (held_out, 0.5)]
+        repeated = [(x.work, pause) for x, pause in work if x]
+        repeated += [(labelling.learn_from_pool, WATCH_SECONDS)] if labelling else []
+        return app, _running(repeated, [batcher, live])
 
     running: AbstractContextManager[object]
     if len(paths) == 1:

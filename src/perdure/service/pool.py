@@ -1,151 +1,281 @@
-"""The unlabelled items that the page offers, held in memory with their features."""
-
-from __future__ import annotations
+"""The pool of unlabelled items, in memory: which to label next, and learning from the rest."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from perdure.analysis.batches import with_whole_paths
-from perdure.analysis.sheets import as_cell, write_sheet
+from perdure.analysis import choosing
+from perdure.analysis.answers import novelty_or_none
+from perdure.analysis.suggestions import sureness_of
+from perdure.core import changes
+from perdure.core.calibration import recheck_calibration
+from perdure.core.lessons import MAX_POOL_ROWS
 from perdure.core.record import row_keys
+from perdure.core.state import State
 from perdure.data.pictures import Picture, open_picture, picture_name
-from perdure.data.rows import Chunk, Source
+from perdure.data.rows import Rows, Source, as_chunks, rows_at_once
 from perdure.errors import PerdureError
+from perdure.service.background import GoOn
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
+from perdure.service.live import Done, LiveModel, _prepare_for_lessons, _solve
 from perdure_runtime.cells import column_key
 
 PICTURE_SIDE = 480
 SHOWN_CHARACTERS = 5_000
-_ROWS_AT_ONCE = 2_048
+ITEMS_SHOWN, ROUND = 7, 10
+GROUPS_SOUGHT, GROUPS_SHOWN, ITEMS_PER_GROUP = 16, 6, 10
+SEARCHED_FOR_GROUPS = 4_000
+RENEWED_AFTER = 0.05
+"""The pool is learnt from again once this share of the model's examples has changed."""
+_SCORED_AT_ONCE = 128
 
-
-@dataclass(frozen=True, slots=True)
-class _Item:
-    id: str
-    cells: Sequence[str]
-    text: str | None
-    picture: Picture | None
+Places = Sequence[int] | np.ndarray
 
 
 class Pool:
-    """Rows with the same input are one item, whose id is a hash of that input.
+    """Rows with the same input are one item. Its id is its key in a model's record of rows.
 
     So an item keeps its label when the pool is sorted, moved or added to.
 
     Attributes:
+        keys: uint64 [items], in the order of the data.
         features: [items, features].
-        ids, places: each item's id, and each id's position.
+        places: each id's position in those.
     """
 
-    def __init__(self, source: Source, chunks: Iterable[Chunk]) -> None:
-        self._source = source
-        self._items: list[_Item] = []
-        self._rows: list[tuple[Sequence[str], int | None]] = []
+    def __init__(self, source: Source, go_on: GoOn) -> None:
         self.places: dict[str, int] = {}
-        parts, size = [], 0
-        for chunk, rows in zip(chunks, source.rows(), strict=False):
-            parts.append(chunk.features[self._add(chunk, row_keys(source, rows)[rows.usable])])
-            size += parts[-1].nbytes
-            if len(self._rows) > MAX_POOL_ITEMS or size > MAX_POOL_BYTES:
+        runs, parts, size = [], [], 0
+        item_of: list[int] = []
+        for rows in takewhile(lambda _: go_on(), source.rows()):
+            used, known = rows.take(rows.usable), len(self.places)
+            ids = (f"{key:016x}" for key in row_keys(source, used).tolist())
+            items = [self.places.setdefault(one, len(self.places)) for one in ids]
+            places, firsts = np.unique(items, return_index=True)
+            parts.append(source.featurise(used.take(firsts[places >= known])))
+            runs.append(rows)
+            item_of += items
+            if len(item_of) > MAX_POOL_ITEMS or (size := size + parts[-1].nbytes) > MAX_POOL_BYTES:
                 raise PerdureError(
                     f"A pool may have {MAX_POOL_ITEMS:,} rows, with {MAX_POOL_BYTES / 1e9:.0f} GB "
                     f"of features, and {source.name} has more. `perdure suggest` picks from a pool "
                     "of any size."
                 )
-        if not self._items:
+        if not self.places:
             raise PerdureError(f"{source.name} has no row that can be used.")
         self.features = np.concatenate(parts)
-        self.ids = list(self.places)
-
-    def _add(self, chunk: Chunk, found: np.ndarray) -> list[int]:
-        """Take in a chunk, and give the places of its new items among its usable rows."""
-        first = {column.role: values for column, values in reversed(chunk.encoded)}
-        keys, new = enumerate(found.tolist()), []
-        for row, cells in enumerate(with_whole_paths(chunk)):
-            place = None
-            if chunk.usable[row]:
-                at, key = next(keys)
-                name = f"{key:016x}"
-                place = self.places.setdefault(name, len(self._items))
-                if place == len(self._items):
-                    text, picture = (
-                        first[x][row] if x in first else None for x in ("text", "image")
-                    )
-                    self._items.append(_Item(name, cells, text, picture))
-                    new.append(at)
-            self._rows.append((chunk.cells[row], place))
-        return new
+        self.keys = np.array([int(one, 16) for one in self.places], np.uint64)
+        self._rows = _joined(runs)
+        usable = np.flatnonzero(self._rows.usable)
+        self._item_of = np.zeros(len(self._rows), np.int64)
+        self._item_of[usable] = item_of
+        self._row_of = usable[np.unique(item_of, return_index=True)[1]]
+        self._source = replace(
+            source, featurise=lambda rows: self.features[self._item_of[rows.positions]]
+        )
 
     def find(self, ids: Iterable[str]) -> list[int]:
         try:
-            return [self.places[name] for name in ids]
+            return [self.places[one] for one in dict.fromkeys(ids)]
         except KeyError as error:
             raise Refusal(404, f"The pool has no item {error}.") from None
 
+    def source(self, places: Places | None = None, **columns: Any) -> Source:
+        """These items, or every row as it was read, as data that needs no encoder."""
+        rows = self._rows if places is None else self._rows.take(self._row_of[places])
+        rows, step = replace(rows, **columns), rows_at_once(self._source.description)
+
+        def runs() -> Iterator[Rows]:
+            for start in range(0, len(rows), step):
+                yield rows.take(np.arange(start, min(start + step, len(rows))))
+
+        source = replace(self._source, rows=runs, labelled=rows.labels is not None)
+        return replace(source, chunks=lambda: as_chunks(source))
+
+    def cells(self, place: int) -> Sequence[str]:
+        return self._rows.cells[self._row_of[place]]
+
     def shown(self, place: int) -> dict[str, Any]:
         """What the model reads of an item: its first text, its first picture and other cells."""
-        item, inputs = self._items[place], self._source.description.inputs
+        inputs = self._source.description.inputs
         first = {column.role: column for column in reversed(inputs) if column.encoder}
         others = {column_key(column.name) for column in inputs if column not in first.values()}
         is_bare = others == {""}  # An array has nothing to show but the row's number.
-        cells = [
-            (name, cell[:SHOWN_CHARACTERS])
-            for name, cell in zip(self._source.header, item.cells, strict=True)
-            if is_bare or column_key(name) in others
-        ]
+        text, picture = self._first("text", place), self._first("image", place)
         return {
-            "id": item.id,
-            "text": item.text[:SHOWN_CHARACTERS] if item.text else None,
-            "picture": None if item.picture is None else _name_of(item.picture),
-            "cells": cells,
+            "id": f"{self.keys[place]:016x}",
+            "text": text[:SHOWN_CHARACTERS] if text else None,
+            "picture": None if picture is None else _name_of(picture),
+            "cells": [
+                (name, cell[:SHOWN_CHARACTERS])
+                for name, cell in zip(self._source.header, self.cells(place), strict=True)
+                if is_bare or column_key(name) in others
+            ],
         }
 
-    def picture(self, name: str) -> bytes:
+    def picture(self, item: str) -> bytes:
         """An item's picture as a small JPEG, since browsers cannot show every format."""
-        picture = self._items[self.find([name])[0]].picture
-        if picture is None:
-            raise Refusal(404, f"The item {name!r} has no picture.")
+        if (picture := self._first("image", *self.find([item]))) is None:
+            raise Refusal(404, f"The item {item!r} has no picture.")
         image, content = open_picture(picture), io.BytesIO()
         image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
         image.save(content, "JPEG", quality=88)
         return content.getvalue()
 
-    def source_of(self, places: Sequence[int]) -> Source:
-        """These items, as data that needs no encoder."""
-        return self._as_source([((), place) for place in places])
+    def _first(self, role: str, place: int) -> Any:
+        columns = zip(self._source.description.inputs, self._rows.inputs, strict=False)
+        found = (values for one, values in columns if one.role == role and self._rows.block is None)
+        return next((values[self._row_of[place]] for values in found), None)
 
-    def whole(self) -> Source:
-        """Every row as it was read, with the duplicates and those that cannot be used."""
-        return self._as_source(self._rows)
 
-    def _as_source(self, rows: Sequence[tuple[Sequence[str], int | None]]) -> Source:
-        def chunks() -> Iterator[Chunk]:
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                part = rows[start : start + _ROWS_AT_ONCE]
-                usable = np.array([place is not None for _, place in part])
-                places = [place for _, place in part if place is not None]
-                yield Chunk([cells for cells, _ in part], usable, self.features[places], None)
+def _joined(runs: list[Rows]) -> Rows:
+    """One run, whose positions count from 0. What is labelled on the page weighs 1."""
 
-        return replace(self._source, chunks=chunks)
+    def joined(parts: Sequence[Any]) -> Any:
+        if isinstance(parts[0], np.ndarray):
+            return np.concatenate(parts)
+        return None if parts[0] is None else list(chain.from_iterable(parts))
 
-    def write_labels(self, file: io.StringIO, labels: Mapping[str, Sequence[str] | None]) -> None:
-        """CSV that `learn` takes: each labelled item's cells, and then its label."""
-        header, column = self._source.header, self._source.description.label or "label"
-        kept = [column_key(name) != column_key(column) for name in header]
-        rows = (
-            [*compress(self._items[self.places[name]].cells, kept), as_cell(given)]
-            for name, given in labels.items()
-            if given is not None
-        )
-        write_sheet(file, list(compress(header, kept)), [column], rows)
+    names = {field.name for field in fields(Rows)} - {"positions", "inputs", "labels", "weights"}
+    return Rows(
+        positions=np.arange(sum(map(len, runs))),
+        inputs=tuple(map(joined, zip(*(rows.inputs for rows in runs), strict=True))),
+        **{name: joined([getattr(rows, name) for rows in runs]) for name in names},
+    )
 
 
 def _name_of(picture: Picture) -> str:
     name = picture.name if isinstance(picture, Path) else picture_name(picture)
     return name.encode(errors="replace").decode()  # A file's name can hold any bytes.
+
+
+class Sampler:
+    """Uncertainty sampling by the rule of `suggest`, without scoring the whole pool at each label.
+
+    It keeps a short queue, filled from the latest scores. `rescore` renews those a slice at a time.
+    """
+
+    def __init__(self, features: np.ndarray, state: State) -> None:
+        self._features, self._sureness = features, np.zeros(len(features))
+        self._random, self._lock = np.random.default_rng(0), threading.Lock()
+        self._queue: list[int] = []
+        self._state, self._cursor, self.stale = state, 0, len(features)
+
+    def rescore(self) -> None:
+        with self._lock:
+            if not self.stale:
+                return
+            span = slice(self._cursor, min(self._cursor + _SCORED_AT_ONCE, len(self._features)))
+            self.stale = max(self.stale - (span.stop - span.start), 0)
+            self._cursor, state = span.stop % len(self._features), self._state
+        self._sureness[span] = sureness_of(state, self._features[span])
+
+    def next(self, state: State, is_open: np.ndarray, first: list[int]) -> list[int]:
+        """The head of the queue, with `first` put before it. `is_open` is bool [items]."""
+        with self._lock:
+            if state.learner is not self._state.learner:
+                self._state, self.stale = state, len(self._features)
+            queue = [place for place in dict.fromkeys([*first, *self._queue]) if is_open[place]]
+            if len(queue) < ITEMS_SHOWN:
+                others = self._random.permutation(np.setdiff1d(np.flatnonzero(is_open), queue))
+                least_sure = np.argsort(self._sureness[others], kind="stable")
+                rows = others[least_sure[: choosing.candidates(ROUND)]]
+                picks = choosing.worth_labelling(
+                    self._features[rows], self._sureness[rows], ROUND, state.description.blocks
+                )
+                queue += rows[picks].tolist()
+            self._queue = queue
+            return queue[:ITEMS_SHOWN]
+
+    def groups(self, state: State, is_open: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """The largest groups of unfamiliar open items: each one's size, and its most typical."""
+        with self._lock:
+            rows = self._random.permutation(np.flatnonzero(is_open))[:SEARCHED_FOR_GROUPS]
+        if not len(rows):
+            return []
+        features, novelty = self._features[rows], np.zeros(len(rows))
+        if state.predicted:
+            told = novelty_or_none(state, features)
+            novelty = -sureness_of(state, features) if told is None else told
+        # A small pool gets few groups, or each would have one item.
+        sought = min(GROUPS_SOUGHT, -(-len(rows) // (2 * ITEMS_PER_GROUP)))
+        found = choosing.unfamiliar_groups(
+            features,
+            novelty,
+            sought * ITEMS_PER_GROUP,
+            state.description.blocks,
+            rows_per_group=ITEMS_PER_GROUP,
+        )
+        return [(size, rows[typical[:ITEMS_PER_GROUP]]) for size, typical in found[:GROUPS_SHOWN]]
+
+
+class SelfTraining:
+    """Learns from the pool as `learn --pool` does, but on a copy, so that no label waits for it.
+
+    The lessons that come meanwhile are made on the copy too, and it then takes the model's place.
+    """
+
+    def __init__(self, live: LiveModel, pool: Pool) -> None:
+        self._live, self._pool, self._by_key = live, pool, np.argsort(pool.keys)
+        self._meanwhile: list[Done] | None = None
+        self._learnt: State | None = None
+        live.on_done.append(self._note)
+
+    def _note(self, done: Done) -> None:
+        if (meanwhile := self._meanwhile) is not None:
+            meanwhile.append(done)
+
+    def renew(self) -> None:
+        meanwhile = self._meanwhile = list[Done]()
+        try:
+            if (base := self._live.model.state) and self._is_due(base):
+                self._renew(base, meanwhile)
+        finally:
+            self._meanwhile = None
+
+    def _is_due(self, state: State) -> bool:
+        if not (state.description.encoder and state.learner.reads_names and state.predicted):
+            return False
+        if not (learnt := self._learnt) or (learnt.pool, learnt.names) != (state.pool, state.names):
+            return True
+        since = takewhile(lambda event: event.version > learnt.version, reversed(state.history))
+        # Going back, or a merge, may have changed any number of examples.
+        sizes = [one.examples if one.kind in ("learn", "undo") else np.inf for one in since]
+        return sum(sizes) > RENEWED_AFTER * state.examples
+
+    def _renew(self, base: State, meanwhile: list[Done]) -> None:
+        untaught = self._by_key[~base.record.holds(self._pool.keys[self._by_key])]
+        features = self._pool.features[untaught[:MAX_POOL_ROWS]]
+        learnt = copy = changes.apply(base, changes.Pool(features))
+        _solve(copy)
+        _prepare_for_lessons(copy)
+        for done in meanwhile:  # It grows while it is read.
+            if done.before and done.after and done.before.learner is base.learner:
+                for change in done.changes:
+                    copy = changes.apply(copy, change)
+                base = done.after
+                _solve(copy)
+        self._live.amend(renewed := _Renewed(base, copy, threading.Event())).result()
+        if renewed.is_made.is_set():
+            self._learnt = learnt
+
+
+class _Renewed(changes.Change, frozen=True):
+    """The learner of `copy`, unless the model has moved on from `base`."""
+
+    base: State
+    copy: State
+    is_made: threading.Event
+
+    def made(self, state: State) -> State:
+        if state.learner is not self.base.learner:
+            return state
+        self.is_made.set()
+        after = replace(state, learner=self.copy.learner, pool=self.copy.pool)
+        return recheck_calibration(after, outdated="its pool")

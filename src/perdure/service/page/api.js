@@ -1,6 +1,6 @@
 // Talking to the server. A request that gets no answer, or must wait, is sent again, under the same key.
 
-import { ask, h, toast } from "./dom.js";
+import { ask, button, fill, h, toast } from "./dom.js";
 
 const RETRY_MS = 1000;
 let asking = null;
@@ -33,7 +33,7 @@ async function send(path, body) {
     else if (response.ok) return response;
     else {
       const said = await response.json().catch(() => ({}));
-      throw new Error(said.detail ?? `The server answered ${response.status}.`);
+      throw Object.assign(new Error(said.detail ?? `The server answered ${response.status}.`), { status: response.status });
     }
   }
 }
@@ -75,3 +75,39 @@ export function inTurn(node) {
     return turn.then((result) => result); // Left unhandled, its error is shown.
   };
 }
+
+/** Takes back the change that had this outcome, exactly. If later ones stand in the way, `otherwise` does it. */
+export async function revert({ version, repeated }, otherwise) {
+  try {
+    if (!repeated) await call("revert", { version });
+  } catch (error) {
+    if (error.status !== 409 || !otherwise) throw error;
+    await otherwise();
+  }
+}
+
+/** A line that names the screen's last change, and takes it back. `show` follows either. */
+export function wayBack(run, show) {
+  const node = h("div.way-back", { role: "status" });
+
+  /** `undo` gets what `make` gave. */
+  const change = (make, said, undo) =>
+    run(async () => {
+      const outcome = await make();
+      const takeBack = button("Take back", () => {
+        takeBack.disabled = true;
+        run(async () => {
+          await undo(outcome).finally(() => (takeBack.disabled = false));
+          fill(node, h("p", "Taken back."));
+          await show();
+        });
+      });
+      fill(node, h("p", said), takeBack);
+      await show();
+    });
+
+  return { node, change };
+}
+
+/** The name under which this browser's labels are recorded. */
+export const source = () => localStorage.source?.trim() || "the page";

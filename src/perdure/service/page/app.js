@@ -5,11 +5,13 @@ import { classesScreen } from "./classes.js";
 import { discoverScreen } from "./discover.js";
 import { counted, fill, h, toast } from "./dom.js";
 import { labelScreen } from "./label.js";
+import { metricsScreen } from "./metrics.js";
 import { withoutPool } from "./pool.js";
+import { reviewScreen } from "./review.js";
 import { tryScreen } from "./try.js";
 
 // A screen is `{node, update?, start?}`. `update` follows every change, and `start` runs once.
-const SCREENS = { label: labelScreen, discover: discoverScreen, try: tryScreen, classes: classesScreen };
+const SCREENS = { label: labelScreen, discover: discoverScreen, review: reviewScreen, try: tryScreen, classes: classesScreen, metrics: metricsScreen };
 const POLL_MS = 1500;
 const POLL_WHILE_ENCODING_MS = 400;
 let screen = null;
@@ -19,7 +21,7 @@ function show() {
   const { state } = server;
   const wanted = location.hash.slice(1);
   const name = Object.hasOwn(SCREENS, wanted) ? wanted : state.pool && !state.read_only ? "label" : "try";
-  const obstacle = ["label", "discover"].includes(name) && withoutPool(state);
+  const obstacle = ["label", "discover", "review"].includes(name) && withoutPool(state);
   const key = obstacle ? "" : `${name} ${state.kind}`;
   const isNew = !key || key !== shown;
   if (isNew) {

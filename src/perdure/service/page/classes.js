@@ -1,31 +1,14 @@
 // Classes: their counts, renaming, pooling and dropping, how well it goes, and the downloads.
 
-import { call, download, refresh, server } from "./api.js";
-import { ask, bar, button, counted, fill, h, heading, number, percent, toast } from "./dom.js";
+import { call, download, inTurn, refresh, revert, server, wayBack } from "./api.js";
+import { lineChart } from "./chart.js";
+import { ask, bar, button, counted, fill, h, heading, number, percent } from "./dom.js";
 
 const CLASSES_SHOWN = 200;
 
 function accuracyChart(points) {
-  const [width, height, left, top, bottom] = [320, 150, 38, 8, 128];
-  const [first, last] = [points[0][0], points.at(-1)[0]];
-  const floor = Math.min(0.8, Math.floor(5 * Math.min(...points.map(([, share]) => share))) / 5);
-  const x = (examples) => left + (width - left - 6) * (last > first ? (examples - first) / (last - first) : 1);
-  const y = (share) => bottom - ((bottom - top) * (share - floor)) / (1 - floor);
-  const line = `M${points.map(([examples, share]) => `${x(examples)},${y(share)}`).join("L")}`;
-  const level = (share) => [
-    h("line", { x1: left, x2: width, y1: y(share), y2: y(share) }),
-    h("text", { x: left - 6, y: y(share) + 4, "text-anchor": "end" }, percent(share)),
-  ];
-  return h(
-    "svg.chart",
-    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Held-out accuracy against examples taught" },
-    [floor, (1 + floor) / 2, 1].flatMap(level),
-    h("path.area", { d: `${line}V${bottom}H${x(first)}Z` }),
-    h("path.curve", { d: line }),
-    h("circle", { cx: x(last), cy: y(points.at(-1)[1]), r: 3.5 }),
-    last > first && h("text", { x: left, y: height - 4 }, number(first)),
-    h("text", { x: width, y: height - 4, "text-anchor": "end" }, counted(last, "example")),
-  );
+  const low = Math.min(0.8, Math.floor(5 * Math.min(...points.map(([, share]) => share))) / 5);
+  return lineChart("Held-out accuracy against examples taught", points, { low, high: 1, sayX: (n) => counted(n, "example"), sayY: percent });
 }
 
 function heldOutView({ held_out }) {
@@ -46,33 +29,50 @@ export function classesScreen() {
   let listed = "";
   const filter = h("input", { type: "search", placeholder: "Find a class", "aria-label": "Find a class", oninput: () => update(server.state) });
   const table = h("div");
-  const figures = h("aside");
+  const [accuracy, lacking] = [h("div"), h("section.card.classes.lacking")];
   const downloads = ["labels", "predictions"].map((name) => button(`Download ${name}`, () => download(`pool/${name}.csv`)));
-  const node = h("div", heading("Classes", "What the model knows, and how well it is doing.", ...downloads), h("div.columns", h("section.card.classes", filter, table), figures));
+  const node = h("div");
+  const last = wayBack(inTurn(node), () => refresh().then(() => filter.focus({ preventScroll: true })));
+  const columns = h("div.columns", h("section.card.classes", filter, table), h("aside", accuracy, lacking));
+  fill(node, heading("Classes", "What the model knows, and how well it is doing.", ...downloads), columns, last.node);
 
-  async function change(path, body, done) {
-    await call(path, body);
-    toast(done);
-    await refresh();
-    filter.focus();
+  const change = (path, body, said) => last.change(() => call(path, body), said, revert);
+  const renamed = (old, name) => change("classes/rename", { old, new: name }, `Renamed ${old} to ${name}.`);
+
+  function classField(without) {
+    const others = server.state.classes.filter(({ name }) => name !== without);
+    return h("select", { "aria-label": "Class" }, others.map(({ name }) => h("option", { value: name }, name)));
   }
 
   async function rename(old) {
     const field = h("input", { value: old, required: true, maxlength: 1000, "aria-label": "New name" });
     const name = await ask(`Rename ${old}`, "Its examples and the labels given so far follow.", "Rename", field);
-    if (name !== null) await change("classes/rename", { old, new: name }, `Renamed ${old} to ${name}.`);
+    if (name !== null) renamed(old, name);
   }
 
   async function pool(old) {
-    const others = server.state.classes.filter(({ name }) => name !== old);
-    const field = h("select", { "aria-label": "Class" }, others.map(({ name }) => h("option", { value: name }, name)));
-    const name = await ask(`Pool ${old} into another class`, "The two become one, and cannot be told apart again.", "Pool", field);
-    if (name !== null) await change("classes/rename", { old, new: name, pool: true }, `Pooled ${old} into ${name}.`);
+    const name = await ask(`Pool ${old} into another class`, "The two become one.", "Pool", classField(old));
+    if (name !== null) change("classes/rename", { old, new: name, pool: true }, `Pooled ${old} into ${name}.`);
   }
 
   async function drop(label) {
     const text = "It will not be predicted. Teaching it again brings it back, with its old examples.";
-    if (await ask(`Drop ${label}?`, text, "Drop")) await change("classes/drop", { label }, `Dropped ${label}.`);
+    if (await ask(`Drop ${label}?`, text, "Drop")) change("classes/drop", { label }, `Dropped ${label}.`);
+  }
+
+  async function adopt(name) {
+    const old = await ask(`Which class is ${name}?`, "It gets the name that the held-out data uses.", "Rename", classField());
+    if (old !== null) renamed(old, name);
+  }
+
+  function lackingOf({ held_out, classes, read_only }) {
+    const offer = (name) => button("Use this name", () => adopt(name), "quiet", { "aria-label": `Use the name ${name}` });
+    const row = (name) => h("li", h("span.name", { dir: "auto" }, name), !read_only && classes.length > 0 && offer(name));
+    return [
+      h("h2", "Held-out classes that the model lacks"),
+      h("p.note", "Their rows count as wrong. If you named one otherwise, give your class this name."),
+      h("ul", held_out.missing.slice(0, CLASSES_SHOWN).map(row)),
+    ];
   }
 
   function tableOf({ classes, dropped, read_only }) {
@@ -100,10 +100,13 @@ export function classesScreen() {
     labels.hidden = predictions.hidden = !state.pool?.ready;
     labels.disabled = !state.pool?.labelled;
     predictions.disabled = filter.hidden = !state.classes.length;
-    fill(figures, heldOutView(state));
-    // Rebuilding the same list would take the focus from its buttons.
-    const key = JSON.stringify([state.classes, state.dropped, filter.value]);
-    if (key !== listed) fill(table, tableOf(state));
+    fill(accuracy, heldOutView(state));
+    lacking.hidden = !state.held_out?.missing?.length;
+    // Rebuilding the same lists would take the focus from their buttons.
+    const key = JSON.stringify([state.classes, state.dropped, state.held_out?.missing, filter.value]);
+    if (key === listed) return;
+    fill(table, tableOf(state));
+    fill(lacking, !lacking.hidden && lackingOf(state));
     listed = key;
   }
 

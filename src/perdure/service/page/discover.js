@@ -13,12 +13,12 @@ export function discoverScreen() {
 
   async function load() {
     fill(groups, empty("Looking for groups…"));
-    const found = (await call("pool/groups")).groups;
+    const found = await call("pool/groups");
     fill(groups, found.length ? found.map(card) : empty("Nothing stands out", h("p", "No group of unfamiliar items is left in the pool.")));
     if (matchMedia("(hover: hover)").matches) groups.querySelector(".picker input")?.focus({ preventScroll: true });
   }
 
-  function card({ size, items }, at) {
+  function card({ total: size, items }, at) {
     const boxes = items.map((item) => h("input", { type: "checkbox", checked: true, value: item.id, onchange: recount }));
     const ticked = () => boxes.filter((box) => box.checked).map((box) => box.value);
     const choice = picker("Name this group", teach);

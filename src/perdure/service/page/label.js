@@ -3,8 +3,8 @@
 
 import { call, inTurn, refresh, server } from "./api.js";
 import { bar, button, empty, fill, h, number, percent } from "./dom.js";
-import { picker } from "./picker.js";
-import { guessOf, isUnfamiliar, itemView, label, reopen } from "./pool.js";
+import { guessOf, picker } from "./picker.js";
+import { isUnfamiliar, itemView, label, reopen } from "./pool.js";
 
 const STEPS_KEPT = 1000;
 const RECENT = 30;
@@ -47,11 +47,12 @@ export function labelScreen() {
   const done = empty("Every item has been labelled or skipped", h("a", { href: "#classes" }, "Download the labels and the predictions"));
   done.tabIndex = -1;
   const asking = h("div", caption, stage, choice.node);
+  const name = h("input", { value: localStorage.source, placeholder: "the page", maxlength: 100, oninput: () => (localStorage.source = name.value) });
   const figures = h("div.pair");
   const upNext = h("section.card.next");
   const node = h(
     "div.columns.label",
-    h("div", h("section.card.work", asking, done, h("div.keys", back, skip, accept)), h("div.under", last)),
+    h("div", h("section.card.work", asking, done, h("div.keys", back, skip, accept)), h("div.under", last, h("label.source", "Labelling as", name))),
     h("aside", figures, upNext),
   );
   const [onKey, onServer] = [inTurn(), inTurn(node)];
@@ -74,7 +75,7 @@ export function labelScreen() {
     done.hidden = !!item;
     if (stage.dataset.item !== item?.id || !stage.firstChild) {
       fill(stage, item && itemView(item)).dataset.item = item?.id ?? "";
-      (item ? choice.input : done).focus({ preventScroll: true });
+      if (document.activeElement !== name) (item ? choice.input : done).focus({ preventScroll: true });
     }
     fill(
       caption,
@@ -137,7 +138,8 @@ export function labelScreen() {
   }
 
   node.addEventListener("keydown", (event) => {
-    if (choice.input.value || event.repeat || event.altKey || event.metaKey || event.ctrlKey) return;
+    if (event.target === name && event.key === "Enter") choice.input.focus();
+    if (event.target === name || choice.input.value || event.repeat || event.altKey || event.metaKey || event.ctrlKey) return;
     if (event.key === "ArrowRight") give(null);
     if (event.key === "ArrowLeft") takeBack();
   });

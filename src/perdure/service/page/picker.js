@@ -2,11 +2,14 @@
 
 import { server } from "./api.js";
 import { bar, fill, h, percent } from "./dom.js";
-import { guessOf } from "./pool.js";
 
 const SHOWN = 5;
 const loosely = (name) => name.toLowerCase().replace(/[\s_-]+/g, " ").trim();
 let made = 0;
+
+/** The labels that an answer stands for: one, or for a multi-label model any number. */
+export const guessOf = (answer) =>
+  Array.isArray(answer.label) ? answer.label : answer.ranking.slice(0, 1).map((one) => one.label);
 
 /** The classes that the model has, and those of the held-out data that it lacks. */
 const offered = ({ classes, held_out }) => [...classes.map((one) => one.name), ...(held_out?.missing ?? [])];

@@ -1,7 +1,8 @@
 // How an item of the pool looks, and what is shown while there is no pool to use.
 
-import { blobAddress, call, server } from "./api.js";
-import { bar, empty, h, percent } from "./dom.js";
+import { blobAddress, call, revert, server, source } from "./api.js";
+import { bar, button, empty, fill, h, percent } from "./dom.js";
+import { picker } from "./picker.js";
 
 const PICTURES_KEPT = 300;
 const UNFAMILIAR = 0.5;
@@ -9,15 +10,11 @@ const pictures = new Map();
 
 export const isUnfamiliar = (answer) => answer.novelty >= UNFAMILIAR;
 
-/** The labels that an answer stands for: one, or for a multi-label model any number. */
-export const guessOf = (answer) =>
-  Array.isArray(answer.label) ? answer.label : answer.ranking.slice(0, 1).map((one) => one.label);
-
 /** Teach items, in place of any label that they have. Null skips them. */
-export const label = (items, labels) => call("pool/label", { items, labels });
+export const label = (items, labels) => call("pool/label", { items, labels, source: source() });
 
 /** Remove the items' labels or skips. */
-export const reopen = () => call("pool/take-back", {});
+export const reopen = (items) => call("pool/reopen", { items });
 
 export function withoutPool({ pool, read_only }) {
   if (read_only) {
@@ -69,5 +66,36 @@ export function itemView(item) {
     item.pixels != null && greyPicture(item.pixels),
     item.text != null && h("p", { dir: "auto" }, item.text),
     cells.length > 0 && h("dl", cells),
+  );
+}
+
+/** An item with its label, which can be changed or removed on the spot. `last` is a `wayBack`. */
+export function labelledRow(item, last) {
+  const { id, labels, time } = item;
+  const was = labels === null ? "Skipped" : labels.join(" | ") || "No label";
+  const restore = () => call("pool/label", { items: [id], labels, source: item.source ?? source() });
+  const undo = (outcome) => (labels === null ? reopen([id]).then(restore) : revert(outcome, restore));
+  const when = time && h("time", { datetime: time }, new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" }));
+  const editing = h("div.naming", { hidden: true });
+
+  function edit() {
+    const choice = picker("Type the right class", (given) => {
+      fill(editing).hidden = true;
+      last.change(() => label([id], given), [`Changed ${was} to `, h("b", given.join(" | "))], undo);
+    });
+    const cancel = button("Cancel", () => (fill(editing).hidden = true));
+    fill(editing, choice.node, cancel).hidden = false;
+    choice.show(item);
+    choice.input.focus();
+  }
+
+  const remove = () => last.change(() => reopen([id]), ["Removed ", h("b", was)], undo);
+  return h(
+    "li",
+    { "data-item": id },
+    itemView(item),
+    h("div.given", h(labels === null ? "span.note" : "b", { dir: "auto" }, was), h("small", item.source, item.source && when && " · ", when)),
+    !server.state.read_only && h("span.actions", button("Change", edit, "quiet"), button("Remove", remove, "quiet")),
+    editing,
   );
 }

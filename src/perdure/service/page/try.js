@@ -1,6 +1,6 @@
 // Try: enter one input, see the ranking and the novelty, and correct the model.
 
-import { call, inTurn, refresh, server } from "./api.js";
+import { call, inTurn, refresh, revert, server, source, wayBack } from "./api.js";
 import { bar, button, fill, h, heading, percent } from "./dom.js";
 import { drawingEntry, numbersEntry, pictureEntry, recordEntry, textEntry } from "./entry.js";
 import { picker } from "./picker.js";
@@ -29,14 +29,14 @@ export function tryScreen() {
   const { read_only, multi_label } = server.state;
   let input = null;
   let pause;
-  const choice = picker("Type the right class, or pick one", (labels) => run(() => teach(labels)));
+  const choice = picker("Type the right class, or pick one", teach);
   const verdict = h("div.verdict", { "aria-live": "polite" });
   const correction = h("div", choice.node);
-  const last = h("div.under", { role: "status" });
   const entry = h("section.card.entry", entryFor(server.state, onInput));
   const text = read_only ? "See what the model makes of an input." : "See what the model makes of an input, and correct it on the spot.";
-  const node = h("div", heading("Try", text), h("div.halves", entry, h("div", h("section.card.answer", verdict, correction), last)));
-  const run = inTurn(node);
+  const node = h("div");
+  const last = wayBack(inTurn(node), () => refresh().then(predict));
+  fill(node, heading("Try", text), h("div.halves", entry, h("section.card.answer", verdict, correction)), last.node);
 
   function onInput(value) {
     input = value;
@@ -69,17 +69,12 @@ export function tryScreen() {
     choice.show(answer);
   }
 
-  async function teach(labels) {
+  function teach(labels) {
     const lesson = { inputs: [input], labels: [multi_label ? labels : labels[0]] };
-    const change = async (path, ...said) => {
-      await call(path, lesson);
-      choice.clear();
-      fill(last, said);
-      await refresh();
-      await predict();
-    };
-    const takeBack = button("Take back", () => run(() => change("undo", h("p.last", "Taken back."))));
-    await change("learn", h("p.last", "Taught as ", h("b", labels.join(" | "))), takeBack);
+    choice.clear();
+    // An input that had a label before must get that one back, which undoing would not do.
+    const undo = (outcome) => (outcome.new ? call("undo", lesson) : revert(outcome));
+    last.change(() => call("learn", { ...lesson, source: source() }), ["Taught as ", h("b", labels.join(" | "))], undo);
   }
 
   function start() {
