@@ -34,14 +34,14 @@ class Twins:
             self.layers[n + 1].register_forward_pre_hook(
                 lambda _, inputs, n=n: self.outputs.update({n: inputs[0].detach()})
             )
-        fill = self.learner.network._fill
+        draw = self.learner.network._drawn
 
-        def noting(values, name, position):
-            fill(values, name, position)
-            self.drawn += [values.clone()] * position
+        def noting(name, positions, shape, scale=1.0):
+            values = draw(name, positions, shape, scale)
+            self.drawn += [values[-1] / scale] * positions[-1]
             return values
 
-        monkeypatch.setattr(self.learner.network, "_fill", noting)
+        monkeypatch.setattr(self.learner.network, "_drawn", noting)
 
     def steps(self, penalty=lambda: 0):
         """Take each plain step, and then yield its number."""
@@ -130,7 +130,7 @@ def test_shrink_and_perturb(case, update, monkeypatch):
 
 def test_fresh_weights_are_drawn_as_glorots_are_and_never_twice():
     network = GradientLearner("mlp", 300, 3, seeds=(0, 1)).network
-    drawn = torch.cat([network.fresh("entry.weight") for _ in range(2)]).flatten(1)
+    drawn = torch.cat([2 * network.fresh("entry.weight", 0.5) for _ in range(2)]).flatten(1)
     quartiles = drawn.quantile(torch.linspace(0, 1, 5)) / (6 / 400) ** 0.5
     assert quartiles.tolist() == pytest.approx([-1, -0.5, 0, 0.5, 1], abs=0.015)
     assert (drawn.corrcoef() - torch.eye(4)).abs().max() < 0.03

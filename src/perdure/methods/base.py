@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -78,6 +79,14 @@ class Method:
     def rehearse(self, network: Network, batch: Batch) -> Batch:
         """The rows to train on in this step. Any augmentation comes afterwards."""
         return batch
+
+    def term(self, network: Network, batch: Batch) -> partial[Tensor] | None:
+        """A further loss on this step's logits, as `partial(function, *tensors)`.
+
+        `function(*tensors, logits)` gives [seeds]. It is faster than the same in `loss`, since it
+        can be recorded: it must read no other tensor, and take the same course for any values.
+        """
+        return None
 
     def loss(self, network: Network, batch: Batch) -> Tensor:
         """The loss to descend, one per seed."""

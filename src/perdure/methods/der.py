@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -57,27 +58,28 @@ class DER(Replay):
         network.scratch["coming"].append((matched, buffer.add(batch)))
         return both
 
-    def loss(self, network: Network, batch: Batch) -> Tensor:
-        logits = network.logits(batch.x)
-        network.scratch["logits"] = logits.detach()
-        loss = batch.loss(batch.masked(logits))
+    def term(self, network: Network, batch: Batch) -> partial[Tensor] | None:
         matched, _ = network.scratch["coming"][0]
         if matched is None:
-            return loss
+            return None
         stored, width = (self.buffer(network).column(c, matched) for c in ("logits", "width"))
-        (_, rows, outputs), width = stored.shape, width.unsqueeze(-1)
         # Outputs that were added after a row was stored have nothing to match.
-        share = (torch.arange(outputs, device=network.device) < width) / width
+        outputs, width = torch.arange(stored.shape[2], device=network.device), width.unsqueeze(-1)
+        # A row's energies share a large offset that means nothing, and matching it diverges.
+        is_relative = getattr(network.module, "gives_energies", False)
+        return partial(self._mismatch, stored, (outputs < width) / width, is_relative=is_relative)
+
+    def _mismatch(self, stored: Tensor, share: Tensor, logits: Tensor, is_relative: bool) -> Tensor:
+        _, rows, outputs = stored.shape
         errors = logits[:, -rows:, :outputs] - stored
-        if getattr(network.module, "gives_energies", False):
-            # A row's energies share a large offset that means nothing, and matching it diverges.
+        if is_relative:
             errors = errors - (errors * share).sum(-1, keepdim=True)
-        return loss.add((errors * errors * share).sum((1, 2)), alpha=self.alpha / rows)
+        return (errors * errors * share).sum((1, 2)) * (self.alpha / rows)
 
     def after_step(self, network: Network, batch: Batch, gradient: Gradient) -> None:
         _, places = network.scratch["coming"].popleft()
         width = batch.x.new_full(batch.y.shape, network.n_classes)
-        self.buffer(network).fill(places, logits=network.scratch["logits"], width=width)
+        self.buffer(network).fill(places, logits=network.activations[-1], width=width)
 
     def check(self, network: Network) -> None:
         buffer = self.buffer(network)

@@ -1,6 +1,7 @@
 """Learning without forgetting (Li and Hoiem 2017)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -40,22 +41,24 @@ class LwF(Method):
         if network.task:
             old = network.state["taught"][:, None, None]  # [seeds, 1, softmaxes, classes]
             old = old & network.outputs[:-1] if network.task_ids else old
-            network.scratch.update(teacher=network.frozen(), old=old)
+            network.scratch.update(teacher=network.frozen(), old=old, wanted=[])
 
-    def loss(self, network: Network, batch: Batch) -> Tensor:
-        logits = network.logits(batch.x)
-        loss = batch.loss(batch.masked(logits))
+    def term(self, network: Network, batch: Batch) -> partial[Tensor] | None:
         if not network.task:
-            return loss
-        wanted, given = (
-            torch.where(
-                network.scratch["old"], one.unsqueeze(2) / self.temperature, LEFT_OUT
-            ).log_softmax(-1)
-            for one in (network.scratch["teacher"].logits(batch.x), logits)
-        )
-        divergence = functional.kl_div(given, wanted, reduction="none", log_target=True)
-        mean = (divergence.sum((2, 3)) * batch.weight).sum(1)
-        return loss + self.strength * self.temperature**2 * mean
+            return None
+        old, wanted = network.scratch["old"], network.scratch["wanted"]
+        if not wanted:  # The teacher scores the next steps' rows in one product.
+            logits = network.scratch["teacher"].logits(torch.cat([b.x for b in network.coming], 1))
+            wanted += self._softened(old, logits).split([b.size for b in network.coming], 1)
+        return partial(self._divergence, old, wanted.pop(0), batch.weight)
+
+    def _softened(self, old: Tensor, logits: Tensor) -> Tensor:
+        """Log-probabilities [seeds, rows, softmaxes, classes]."""
+        return torch.where(old, logits.unsqueeze(2) / self.temperature, LEFT_OUT).log_softmax(-1)
+
+    def _divergence(self, old: Tensor, wanted: Tensor, weight: Tensor, logits: Tensor) -> Tensor:
+        by_row = (wanted.exp() * (wanted - self._softened(old, logits))).sum((2, 3))
+        return self.strength * self.temperature**2 * (by_row * weight).sum(1)
 
     def end(self, network: Network, task: Task) -> None:
         network.state["taught"] = classes_in(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from perdure.methods.base import Method
 from perdure.network import Batch, Gradient, Network
 from perdure.task import Task
@@ -48,4 +50,6 @@ class ShrinkPerturb(Method):
 
     def _shake(self, network: Network) -> None:
         for name, weights in network.parameters.items():
-            weights.mul_(1 - self.shrink).add_(network.fresh(name), alpha=self.perturb)
+            torch.add(
+                network.fresh(name, self.perturb), weights, alpha=1 - self.shrink, out=weights
+            )

@@ -43,8 +43,9 @@ class Network(ABC):
         n_features: the width of a row.
         image_shape: (height, width[, channels]) if the features are pixels.
         batch_size: the number by which the losses of the current step's new rows are divided.
-        activations: for the rows that `logits` last scored, each hidden layer's output if the
-            module is one of perdure's heads, and then the logits. They take no gradient.
+        coming: the batches that `rehearse` has given ahead, from the current step's on.
+        activations: once `logits` has scored the current step's rows, each hidden layer's output
+            if the module is one of perdure's heads, and then the logits. They take no gradient.
     """
 
     module: nn.Module
@@ -64,6 +65,7 @@ class Network(ABC):
         self.task = 0
         self.progress = 0.0
         self.batch_size = 1
+        self.coming: list[Batch] = []
         self.activations: list[Tensor] = []
         self._logged: dict[str, Tensor] = {}  # [seeds, 2]: the weighted sum, and the weights'.
         self._streams: dict[str, list[np.random.Generator]] = {}
@@ -159,20 +161,17 @@ class Network(ABC):
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         """What the last layer reads, [seeds, rows, hidden]. It is differentiable."""
 
-    @torch.no_grad()
+    @abstractmethod
     def hidden(self, x: Tensor) -> list[Tensor]:
         """Each hidden layer's output in evaluation mode. Of any other module, its `features`."""
-        with self.evaluating():
-            self.logits(x)
-            return self.activations[:-1] or [self.features(x)]
 
     def scores(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
         """The batch's `logits`, with −∞ for the outputs that do not compete."""
         return batch.masked(self.logits(batch.x, masks))
 
     def loss(self, batch: Batch, masks: Sequence[Tensor] = ()) -> Tensor:
-        """The cross-entropy for each seed, [seeds]."""
-        return batch.loss(self.scores(batch, masks))
+        """The cross-entropy for each seed, with the batch's `term` if it has one, [seeds]."""
+        return batch.whole_loss(self.logits(batch.x, masks))
 
     @abstractmethod
     def variable(self, name: str) -> Tensor:
@@ -270,8 +269,8 @@ class Network(ABC):
         """The `parameters` as they were before any training."""
 
     @abstractmethod
-    def fresh(self, name: str) -> Tensor:
-        """New random values for a parameter: uniform about zero, as spread as its initial ones."""
+    def fresh(self, name: str, scale: float = 1.0) -> Tensor:
+        """New uniform values about zero, `scale` times as spread as a parameter's initial ones."""
 
     # What holds for every step of the current task
 

@@ -1,6 +1,7 @@
 """The rows of one training step."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,12 +20,14 @@ class Batch:
         weight: [rows], or [seeds, rows]. 1 / rows throughout gives the mean loss.
         offset: the class mask as it is added to the logits, [seeds, rows, classes]: 0 for the
             outputs that compete and −∞ for the rest. None lets all compete.
+        term: a further loss on the logits of just these rows, as `Method.term` gives it.
     """
 
     x: Tensor
     y: Tensor
     weight: Tensor
     offset: Tensor | None = None
+    term: partial[Tensor] | None = None
 
     @classmethod
     def mean_of(cls, x: Tensor, y: Tensor, offset: Tensor | None = None) -> "Batch":
@@ -57,6 +60,11 @@ class Batch:
     def loss(self, scores: Tensor) -> Tensor:
         """Each seed's weighted sum of `losses`, [seeds]."""
         return (self.losses(scores) * self.weight).sum(-1)
+
+    def whole_loss(self, logits: Tensor) -> Tensor:
+        """The `loss` of the `masked` logits, and the `term`."""
+        loss = self.loss(self.masked(logits))
+        return loss + self.term(logits) if self.term else loss
 
     def rows(self, start: int, stop: int) -> "Batch":
         """A run of rows, with their weights as they are."""

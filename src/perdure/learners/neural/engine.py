@@ -1,6 +1,7 @@
 """The reference engine: plain autograd, and one update rule for every optimiser."""
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class Engine(Network):
         self.rate = torch.tensor(setup.rates, dtype=self.dtype, device=self.device)
         self.moments: dict[str, Tensor] = {}
         self.epoch = 0
+        self._scored: list[Tensor] = []  # As `activations`, but of any rows.
         self._hold(self._placed(n_classes))
 
     # What depends on the module
@@ -94,6 +96,16 @@ class Engine(Network):
         if not (self.setup.augment and self.image_shape):
             return x
         return augmented(x, self.image_shape, self.random(f"augment {self.epoch}"))
+
+    @torch.no_grad()
+    def hidden(self, x: Tensor) -> list[Tensor]:
+        with self.evaluating():
+            self.logits(x)
+            return self._scored[:-1] or [self.features(x)]
+
+    def _note(self, x: Tensor) -> None:
+        if self.coming and x is self.coming[0].x:
+            self.activations = self._scored
 
     def variable(self, name: str) -> Tensor:
         return self._seeds_first(self._variables[name])
@@ -165,23 +177,22 @@ class Engine(Network):
         built = dict(self._placed(self.n_classes).named_parameters())
         return {name: self._seeds_first(built[name].data) for name in self.parameters}
 
-    def fresh(self, name: str) -> Tensor:
-        values = torch.empty_like(self.parameters[name], memory_format=torch.contiguous_format)
-        for position, own in enumerate(values):
-            self._fill(own, name, position)
-        return values
+    def fresh(self, name: str, scale: float = 1.0) -> Tensor:
+        return self._drawn(name, range(len(self.seeds)), self.parameters[name].shape[1:], scale)
 
-    def _fill(self, values: Tensor, name: str, position: int) -> Tensor:
-        """Write one seed's `fresh` values."""
-        if (bounds := self.scratch.get("(bounds)")) is None:
+    def _drawn(
+        self, name: str, positions: Sequence[int], shape: Sequence[int], scale: float = 1.0
+    ) -> Tensor:
+        """`fresh` values [positions, *shape] for some of the seeds."""
+        if (spreads := self.scratch.get("(spreads)")) is None:
             spreads = {n: w.flatten(1).std(1, correction=0) for n, w in self.initial().items()}
-            bounds = self.scratch["(bounds)"] = {
-                n: (3**0.5 * s).tolist() for n, s in spreads.items()
-            }
+            self.scratch["(spreads)"] = spreads
         # Noise for every weight in every step would outweigh the step. 16 bits each are enough.
-        bits = self.random("fresh")[position].bit_generator.random_raw(-(-values.numel() // 4))
-        levels = torch.from_numpy(np.asarray(bits).view(np.int16)[: values.numel()])
-        return values.copy_(levels.view_as(values)).mul_(bounds[name][position] / 2**15)
+        size, randoms = math.prod(shape), self.random("fresh")
+        bits = np.array([randoms[n].bit_generator.random_raw(-(-size // 4)) for n in positions])
+        levels = torch.from_numpy(bits.view(np.int16))[:, :size].to(self.device, self.dtype)
+        unit = spreads[name][list(positions), None] * (scale * math.sqrt(3) / 2**15)
+        return levels.mul_(unit).view(-1, *shape)
 
     # For the loop
 
@@ -276,7 +287,7 @@ class Engine(Network):
         self.task += 1
         for held in (self.scratch, self._streams, self._penalties, self._freedom):
             held.clear()
-        self.activations = []
+        self.activations, self._scored, self.coming = [], [], []
         # A tensor that a method trains for one task alone must not pass on its moments.
         trained = self.parameters | self._trained_state()
         self.moments = {k: t for k, t in self.moments.items() if k.partition("/")[2] in trained}

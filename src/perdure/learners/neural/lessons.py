@@ -60,7 +60,7 @@ def class_mask(method: Method, y: Tensor, n_classes: int) -> Tensor | None:
         return None
     is_taught = torch.bincount(y.flatten(), minlength=n_classes) > 0
     # One who picks a method to protect old classes should hear at once that here it cannot.
-    protects = method.overrides("begin", "loss", "end")
+    protects = method.overrides("begin", "term", "loss", "end")
     if protects or not is_taught.all():
         name = method.title if protects else "naive training"
         warnings.warn(

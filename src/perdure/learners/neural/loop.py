@@ -137,7 +137,9 @@ class _Steps:
                     lie_together = not task.noise and all(a is b for a, b in pairs)
                     x = chunk.x[:, first * self.size : end * self.size] if lie_together else None
                     network.look_ahead(block, x)
-                yield from pairs
+                for n, pair in enumerate(pairs):
+                    network.coming, network.activations = block[n:], []
+                    yield pair
                 block = []
 
     def _rehearsed(self, batch: Batch) -> Batch:
@@ -170,6 +172,8 @@ class _Steps:
         if online and (self.has_own_loss or batch is not new):
             self._log_accuracy(new, network.predict(new.x, method.masks(network, network.task)))
             online = False
+        if term := method.term(network, batch):
+            batch = replace(batch, term=term)
         gradient = None
         if self.is_bare:
             loss = network.step(batch)

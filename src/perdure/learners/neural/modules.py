@@ -56,15 +56,17 @@ class HeadEngine(Engine):
         self.module.seed_dropout(self.seeds, self.task)
 
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        head, self.activations = self.module, []
-        return head.hidden_output(head.entry(head.input_norm(x)), masks, self.activations)
+        head, self._scored = self.module, []
+        return head.hidden_output(head.entry(head.input_norm(x)), masks, self._scored)
 
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        return self._read_out(self.features(x, masks))
+        logits = self._read_out(self.features(x, masks))
+        self._note(x)
+        return logits
 
     def _read_out(self, features: Tensor) -> Tensor:
         logits: Tensor = self.module.readout(features)
-        self.activations.append(logits.detach())
+        self._scored.append(logits.detach())
         return logits
 
     def evaluating(self) -> AbstractContextManager[None]:
@@ -91,7 +93,7 @@ class HeadEngine(Engine):
                         tensor[seed][where] = 0
             for name in places:
                 weights = self.parameters[name][seed]
-                weights[chosen] = self._fill(weights[chosen], name, seed)
+                weights[chosen] = self._drawn(name, [seed], weights[chosen].shape)[0]
 
 
 class ModuleEngine(Engine):
@@ -122,7 +124,8 @@ class ModuleEngine(Engine):
     def logits(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         torch.clear_autocast_cache()
         logits: Tensor = self.module(x[0])[None]
-        self.activations = [logits.detach()]
+        self._scored = [logits.detach()]
+        self._note(x)
         return logits
 
 

@@ -86,8 +86,8 @@ class FastEngine(HeadEngine):
         return x, product(x, self._entry_weight().mT)
 
     def _after_entry(self, x: Tensor, entered: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
-        entered, self.activations = entered + self.module.entry.bias.unsqueeze(1), []
-        return self.module.hidden_output(self._tapped(ENTRY, x, entered), masks, self.activations)
+        entered, self._scored = entered + self.module.entry.bias.unsqueeze(1), []
+        return self.module.hidden_output(self._tapped(ENTRY, x, entered), masks, self._scored)
 
     def features(self, x: Tensor, masks: Sequence[Tensor] = ()) -> Tensor:
         return self._after_entry(*self._enter(x), masks)
@@ -131,32 +131,39 @@ class FastEngine(HeadEngine):
 
     def _recorded(self, batch: Batch, moves: bool) -> tuple[Tensor, Gradient] | None:
         """The loss and the gradient by `_rest`'s recording, once such steps have become common."""
-        kind = batch.weight.shape, batch.offset is None, moves
+        term = batch.term or partial(torch.clone)
+        given = [batch.y, batch.weight, *term.args] + [batch.offset] * (batch.offset is not None)
+        kind = moves, term.func, *term.keywords.items(), *(one.shape for one in given)
         self._steps[kind] += 1
         is_fixed = self._is_factored and not (self._spec.dropout or self._trained_state())
         if self._steps[kind] <= self._patience or not is_fixed:
             return None
         x, entered = self._enter(batch.x)
-        inputs = [entered, batch.y, batch.weight] + ([] if batch.offset is None else [batch.offset])
         if recording := self._recordings.get(kind):
-            recording.repeat(inputs)
+            recording.repeat([entered, *given])
         else:
-            recording = self._recordings[kind] = Recording(partial(self._rest, x, moves), inputs)
-        loss, gradient, self.activations = recording.outcome
+            rest = partial(self._rest, replace(batch, x=x), moves)
+            recording = self._recordings[kind] = Recording(rest, [entered, *given])
+        loss, gradient, self._scored = recording.outcome
+        self._note(batch.x)
         return loss, gradient | {
             ENTRY: Factored(cast(Factored, gradient[ENTRY]).output_gradient, x)
         }
 
     def _rest(
-        self, x: Tensor, moves: bool, entered: Tensor, *rest: Tensor
+        self, like: Batch, moves: bool, entered: Tensor, y: Tensor, weight: Tensor, *rest: Tensor
     ) -> tuple[Tensor, Gradient, list[Tensor]]:
         """A step after the input layer's product. If it `moves`, it updates every other weight."""
-        batch = Batch(x, *rest)
-        loss = batch.loss(batch.masked(self._read_out(self._after_entry(x, entered))))
+        batch = Batch(like.x, y, weight, None if like.offset is None else rest[-1])
+        if term := like.term:
+            batch = replace(
+                batch, term=partial(term.func, *rest[: len(term.args)], **term.keywords)
+            )
+        loss = batch.whole_loss(self._read_out(self._after_entry(like.x, entered)))
         gradient = self.gradient(loss)
         for name in gradient.keys() - {ENTRY} if moves else ():
             self._move(name, gradient[name])
-        return loss.detach(), gradient, self.activations
+        return loss.detach(), gradient, self._scored
 
     @torch.no_grad()
     def logits_around(self, gradient: Gradient, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -274,7 +281,11 @@ class FastEngine(HeadEngine):
             if part.rest:
                 self._move(name, part.rest)
                 held = held and self._held
-            if not (held and held.holds(part.output_gradient, part.inputs, self._step)):
+            if part.rest and name == ENTRY and not held:  # A correction, which most seeds may lack.
+                moves = part.output_gradient * self._step
+                for n in moves.flatten(1).any(1).nonzero()[:, 0].tolist():
+                    add_product(weight[n : n + 1], moves[n : n + 1].mT, part.inputs[n : n + 1])
+            elif not (held and held.holds(part.output_gradient, part.inputs, self._step)):
                 add_product(weight, (part.output_gradient * self._step).mT, part.inputs)
             elif held.waiting:
                 return
