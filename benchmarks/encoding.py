@@ -20,7 +20,7 @@ from PIL import Image
 from perdure.data.folders import all_pictures
 from perdure.data.notices import Notices
 from perdure.encoders.loading import load_image_encoder
-from perdure.encoders.running import encode_pictures
+from perdure.encoders.pictures import encode_pictures
 
 
 def made_up_photographs(folder, count):
@@ -74,7 +74,7 @@ def main():
     parser.add_argument("--count", type=int, default=96)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    plain, encoder = plain_loop(arguments.encoder), load_image_encoder(arguments.encoder)
+    plain, encoder = plain_loop(arguments.encoder), load_image_encoder(arguments.encoder, crop=True)
 
     def ours(paths):
         return np.array(list(encode_pictures(encoder, paths, Notices())))

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from perdure.data.notices import Notices
-from perdure.encoders.kept import Encoders
-from perdure.encoders.running import encode_pictures
+from perdure.encoders.loading import load_image_encoder
+from perdure.encoders.pictures import encode_pictures
 
 DRAWS = 200
 
@@ -34,10 +34,9 @@ def main():
     arguments = parser.parse_args()
     paths = sorted(arguments.folder.glob("*/*"))
     labels = np.unique([path.parent.name for path in paths], return_inverse=True)[1]
-    encoders = Encoders()
     print(f"{len(paths)} pictures; accuracy with 1, 5 and 15 of each class")
     for name, crop in (("cropped", True), ("whole", False)):
-        encoder = encoders.image(arguments.encoder, None, "cpu", None, crop=crop)
+        encoder = load_image_encoder(arguments.encoder, crop=crop)
         features = np.array(list(encode_pictures(encoder, paths, Notices())))
         scores = [[accuracy(features, labels, n, s) for s in range(DRAWS)] for n in (1, 5, 15)]
         print(f"{name:8}", np.mean(scores, axis=1).round(1))

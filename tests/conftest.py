@@ -4,8 +4,6 @@ import pytest
 
 # Tests run on every core at once, so each process keeps to one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
-# Each test has a cache of its own, in which an ONNX copy of the encoder would cost seconds.
-os.environ["PERDURE_ONNX"] = "0"
 
 
 @pytest.fixture(autouse=True)

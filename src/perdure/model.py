@@ -24,9 +24,7 @@ from perdure.data.sources import Data, read_source
 from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device
 from perdure.encoders import feature_cache
-from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError
-from perdure.export.bundle import export_bundle
 from perdure.learners.base import LearnerSettings
 from perdure.progress import Progress, silent
 from perdure.reviewer import Labels, Reviewer, named_as
@@ -37,6 +35,7 @@ from perdure_runtime.cells import column_key
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
+    from perdure.export.bundle import Agreement
 
 Classes = PathLike | Mapping[str, str] | Iterable[str]
 MAX_DROP = 1.0
@@ -71,7 +70,7 @@ class Model(Reviewer):
     ) -> None:
         self._keywords = {"head": head, "method": method, **settings}
         chosen_settings(self._keywords)
-        self._device, self._encoders = checked_device(device), Encoders()
+        self._device = checked_device(device)
         self.progress = progress
 
     def __repr__(self) -> str:
@@ -252,15 +251,23 @@ class Model(Reviewer):
                 f"The model was set up with {why}. Start a new model to change that."
             )
 
-    def export(self, path: PathLike, *, bundle: bool = False) -> None:
+    def export(  # type: ignore[override]
+        self, path: PathLike, *, bundle: bool = False, int8: bool = False, check: Data = None
+    ) -> "Agreement | None":
         """Write one ONNX file from features to probabilities, with the class names inside.
 
-        With `bundle`, write a folder from which `perdure_runtime` predicts raw inputs.
+        With `bundle`, write a folder from which `perdure_runtime` predicts raw inputs. `int8` makes
+        that smaller and faster, and gives how often it agrees with the model on the inputs `check`.
         """
+        from perdure.export.bundle import export_bundle
+
         if bundle:
-            export_bundle(Path(path).expanduser(), self._taught, self._encoders)
-        else:
-            super().export(named_as(path, ".onnx"))
+            name = next((file.name for file in reversed(self._seen)), "")
+            return export_bundle(Path(path).expanduser(), self._taught, int8, check, name)
+        if int8 or check is not None:
+            raise PerdureError("--int8 and --check go with --bundle.")
+        super().export(named_as(path, ".onnx"))
+        return None
 
     @classmethod
     def load(

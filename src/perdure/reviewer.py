@@ -27,7 +27,6 @@ from perdure.data.rows import LabelUse, ReadOptions, Source
 from perdure.data.sources import Data
 from perdure.data.spreadsheets import UNSURE
 from perdure.encoders.featuriser import open_source
-from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError, unknown
 from perdure.learners.base import whole_number
 from perdure.progress import Progress
@@ -43,7 +42,6 @@ class Reviewer(Classifier):
     progress: Progress
     _keywords: dict[str, Any]
     _device: str
-    _encoders: Encoders
 
     def answers(
         self,
@@ -233,7 +231,6 @@ class Reviewer(Classifier):
             known=state.description if state else None,
             classes=state.spellings if state else {},
             label_use=use,
-            encoders=self._encoders,
             cache=cache or teaching,
             teaching=teaching,
             progress=self.progress,

@@ -9,6 +9,17 @@ def timm_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def picture_encoder(tmp_path_factory):
+    return str(tiny_encoders.transformers_folder(tmp_path_factory.mktemp("dinov2")))
+
+
+@pytest.fixture
+def through_pytorch(monkeypatch):
+    """Run encoders as on a GPU. An export to ONNX takes seconds for each."""
+    monkeypatch.setenv("PERDURE_ONNX", "0")
+
+
+@pytest.fixture(scope="session")
 def text_encoder(tmp_path_factory):
     return str(tiny_encoders.text_folder(tmp_path_factory.mktemp("text")))
 
@@ -16,13 +27,13 @@ def text_encoder(tmp_path_factory):
 @pytest.fixture
 def encoded_pictures(monkeypatch):
     """Grows by one for each picture that is decoded for an encoder, which a cache hit avoids."""
-    from perdure.encoders import running
+    from perdure.encoders import pictures
 
-    seen, original = [], running.open_picture
+    seen, original = [], pictures.open_picture
 
-    def counting(picture, *others):
+    def counting(picture, **others):
         seen.append(picture)
-        return original(picture, *others)
+        return original(picture, **others)
 
-    monkeypatch.setattr(running, "open_picture", counting)
+    monkeypatch.setattr(pictures, "open_picture", counting)
     return seen

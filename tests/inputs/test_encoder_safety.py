@@ -96,6 +96,7 @@ def test_a_stage_of_unknown_origin_is_refused(text_model, stage):
     assert not ran.exists()
 
 
+@pytest.mark.usefixtures("through_pytorch")
 def test_an_ordinary_dense_stage_is_accepted(text_model):
     stages = json.loads((text_model / "modules.json").read_text())[:2]
     stages.append({"name": "2", "path": "2_Dense", "type": "sentence_transformers.models.Dense"})

@@ -1,6 +1,7 @@
 """Prompts, scripts, whole pictures, depths and pooling."""
 
 import io
+import json
 import shutil
 import struct
 from dataclasses import replace
@@ -41,6 +42,7 @@ def test_a_prompt_is_put_before_each_text_and_remembered(text_encoder):
         encoded(["card"], known=first.description, prompt="the ")
 
 
+@pytest.mark.usefixtures("through_pytorch")
 def test_static_embeddings_are_the_mean_of_the_words(tmp_path):
     folder = static_folder(tmp_path / "static")
     vectors = load_file(folder / "model.safetensors")["embeddings"]
@@ -78,6 +80,7 @@ def test_a_new_model_sees_the_whole_picture_and_an_old_one_its_middle(tmp_path):
         encoded([clean], known=new.description, crop=True)
 
 
+@pytest.mark.usefixtures("through_pytorch")
 @pytest.mark.parametrize("kind", ["IJepaModel", "SiglipVisionModel"])
 @torch.no_grad()
 def test_without_a_class_token_the_patches_are_averaged(tmp_path, kind):
@@ -89,12 +92,12 @@ def test_without_a_class_token_the_patches_are_averaged(tmp_path, kind):
     np.testing.assert_allclose(old.features, patches[:, 0], atol=1e-4)
 
 
-def test_a_picture_gives_the_same_features_as_a_file_bytes_or_an_image(tmp_path, timm_encoder):
+def test_a_picture_gives_the_same_features_as_a_file_bytes_or_an_image(tmp_path, picture_encoder):
     path, upright = tmp_path / "turned.png", Image.Exif()
     upright[274] = 6
     Image.fromarray(noise(0)).save(path, exif=upright)
     with Image.open(path) as image:
-        got = encoded([path, path.read_bytes(), image, b"junk"], timm_encoder)
+        got = encoded([path, path.read_bytes(), image, b"junk"], picture_encoder)
         assert image.size == (48, 40)
     np.testing.assert_allclose(got.features, got.features[[0, 0, 0]], atol=1e-5)
     assert got.usable == [True, True, True, False]
@@ -130,18 +133,19 @@ def test_a_declared_depth_is_used(content):
     np.testing.assert_array_equal(read_pixels(content)[..., 0], LEVELS)
 
 
-def test_an_undeclared_depth_warns_every_time_until_it_is_given(tmp_path, timm_encoder):
+def test_an_undeclared_depth_warns_every_time_until_it_is_given(tmp_path, picture_encoder):
     for white in (4095, 65535):
         write(tmp_path / "scans" / f"{white}.png", deep(white))
     for _ in range(2):
-        assert "--bit-depth" in (said := encoded(tmp_path / "scans", timm_encoder).said)
+        assert "--bit-depth" in (said := encoded(tmp_path / "scans", picture_encoder).said)
         assert "65535.png" not in said
-    given = encoded(tmp_path / "scans", timm_encoder, bit_depth=12)
+    given = encoded(tmp_path / "scans", picture_encoder, bit_depth=12)
     later = encoded(tmp_path / "scans", known=given.description)
     np.testing.assert_allclose(later.features, given.features[::-1], atol=1e-5)
     assert not given.said + later.said
 
 
+@pytest.mark.usefixtures("through_pytorch")
 def test_encoding_is_in_full_precision_whatever_the_program_has_set(monkeypatch, timm_encoder):
     data, seen, convolve = [noise(0)], [], torch.nn.functional.conv2d
     plain, cudnn = encoded(data, timm_encoder), torch.backends.cudnn
@@ -158,3 +162,31 @@ def test_encoding_is_in_full_precision_whatever_the_program_has_set(monkeypatch,
         np.testing.assert_array_equal(encoded(data, timm_encoder).features, plain.features)
     assert set(seen) == {False}
     assert takes_tf32()  # PyTorch's default is back.
+
+
+@pytest.mark.usefixtures("through_pytorch")
+@pytest.mark.parametrize(
+    "processor",
+    [
+        {"image_processor_type": "MobileViTImageProcessor", "size": {"shortest_edge": 28}},
+        {"image_processor_type": "EfficientNetImageProcessor", "size": {"height": 28, "width": 28}},
+    ],
+    ids=["flips", "scales twice"],
+)
+@torch.no_grad()
+def test_a_whole_picture_gets_its_processors_colours(tmp_path, processor):
+    folder, path = (
+        transformers_folder(tmp_path / "m"),
+        picture(tmp_path / "p.png", height=28, width=28),
+    )
+    crop = {"crop_size": {"height": 28, "width": 28}}
+    write(folder / "preprocessor_config.json", json.dumps(processor | crop))
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder)(
+        Image.open(path), return_tensors="pt"
+    )
+    expected = transformers.Dinov2Model.from_pretrained(folder)(**pixels).pooler_output
+    new = encoded([path], folder)
+    np.testing.assert_allclose(new.features, expected, atol=1e-4)
+    old = encoded([path], known=as_released(new.description, own_colours=False))
+    assert np.abs(old.features - new.features).max() > 0.01
+    assert "colours" in old.description.difference(new.description)

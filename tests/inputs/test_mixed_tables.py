@@ -23,7 +23,6 @@ from inputs.samples import noise, picture, read, write
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
 from perdure.data.tables.memory import is_mixed_frame
-from perdure.encoders.featuriser import frame_features
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure_runtime.cells import category_vector, cell_number
@@ -135,10 +134,13 @@ def test_a_model_of_bare_arrays_takes_a_table_of_as_many_numbers(tmp_path):
 
 
 def test_an_estimator_gets_a_row_for_every_row_and_no_label_is_taken(frame):
-    description, x = frame_features(frame)
+    taught = read(frame, labels=["x"] * len(frame))
+    description, x = taught.description, taught.features
     assert [column.name for column in description.inputs] == ["age", "city", "paid", "label"]
     np.testing.assert_allclose(x[:, :65], FEATURES)
-    np.testing.assert_array_equal(frame_features(frame[::-1], description)[1], x[::-1])
+    np.testing.assert_array_equal(
+        read(frame[::-1], known=description, label_use="ignored").features, x[::-1]
+    )
     assert [is_mixed_frame(one) for one in (frame, frame[["age"]], x)] == [True, False, False]
 
 

@@ -12,7 +12,7 @@ from perdure.export.tracing import traced
 from perdure.features import Block
 from perdure.learners.base import Problem
 from perdure.learners.scaling import Scaling
-from perdure_runtime.graphs import Graph
+from perdure_runtime.features import Graph
 from teaching.learners import (
     accuracy,
     categories,

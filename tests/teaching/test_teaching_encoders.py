@@ -7,6 +7,7 @@ import pytest
 from inputs import tiny_encoders
 from PIL import Image
 
+from perdure.encoders import loading
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from teaching.lessons import WIDTH, parsed, write_rows
@@ -56,6 +57,7 @@ def test_other_weights_under_the_same_name_are_refused(perdure, vision, tmp_path
     first, second = (pictures(tmp_path / name, [name]) for name in ("cat", "dog"))
     perdure("learn", "m", first, "--encoder", vision, "--width", WIDTH)
     tiny_encoders.transformers_folder(vision, seed=1)
+    loading.forget()  # As a new process has.
     perdure("learn", "m", second, refused="other weights")
     perdure("learn", "other", second, "--encoder", vision, "--width", WIDTH)
     perdure("merge", "both", "m", "other", refused="other weights")

@@ -8,7 +8,7 @@ import unicodedata
 
 import numpy as np
 
-from perdure_runtime.texts import tidy
+MAX_CHARACTERS = 1_000_000
 
 EMPTY = frozenset({"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"})
 """What stands for an empty cell among numbers and categories, in any case."""
@@ -28,6 +28,14 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _CURRENCY = re.compile("[$¢£¥\u20a0-\u20c0] ?")
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+# Phones and word processors swap in curly quotes and long dashes, which are tokens of their own.
+_AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+
+
+def tidy(text: str) -> str:
+    """The text as it is encoded, whichever keyboard typed it."""
+    whole = text.encode(errors="ignore").decode()  # JSON that was cut may hold half an emoji.
+    return unicodedata.normalize("NFC", whole).translate(_AS_TYPED).strip()
 
 
 def column_key(name: str) -> str:
@@ -114,8 +122,3 @@ def cell_number(value: object) -> float:
     if number is None or abs(number) > LARGEST or ("," in text and TWO_WAYS.fullmatch(text)):
         raise ValueError(f"{cell[:40]!r} is not a plain number")
     return number
-
-
-def either_parts(cell: str) -> tuple[str, str]:
-    """The cells of the number and of the category that a column of either kind is split into."""
-    return (cell, "") if is_number(cell) else ("", cell)

@@ -147,6 +147,7 @@ class Preparation:
         filter: Pillow's name for the resampling, in lower case.
         rounding: of the offset of the part that is kept: `down`, or to the `even` neighbour.
         mean, std: for each channel, of levels from 0 to 1. One channel means grey.
+        flip: whether the channels are put in the order BGR first.
     """
 
     side: int
@@ -156,6 +157,7 @@ class Preparation:
     rounding: Literal["down", "even"]
     mean: Sequence[float]
     std: Sequence[float]
+    flip: bool = False
 
     def square(self, image: Image) -> Image:
         from PIL import Image as pillow
@@ -177,7 +179,7 @@ class Preparation:
     def __call__(self, image: Image) -> np.ndarray:
         """float32 [channels, side, side], for an RGB picture."""
         square = self.square(image.convert("L") if len(self.mean) == 1 else image)
-        levels = np.atleast_3d(np.asarray(square, np.float32)) / 255
+        levels = np.atleast_3d(np.asarray(square, np.float32))[..., :: -1 if self.flip else 1] / 255
         mean, std = np.array([self.mean, self.std], np.float32)
         pixels: np.ndarray = ((levels - mean) / std).transpose(2, 0, 1)
         return pixels

@@ -1,125 +1,127 @@
-"""From a list of texts, pictures or records to rows of features."""
+"""From a program's texts, pictures or records to typed columns, without perdure's readers."""
 
+import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from perdure_runtime.cells import category_vector, cell_number, cell_text, column_key, either_parts
+from perdure_runtime.cells import (
+    MAX_CHARACTERS,
+    cell_number,
+    cell_text,
+    column_key,
+    is_number,
+    tidy,
+)
 from perdure_runtime.errors import InputError, Undecodable
-from perdure_runtime.graphs import Graph
-from perdure_runtime.pictures import DIM, Preparation, decode, is_picture
-from perdure_runtime.texts import MAX_CHARACTERS, TextGraph, tidy
+from perdure_runtime.features import Column
+from perdure_runtime.pictures import is_picture
 
 
-class Featuriser:
-    """Makes a bundle's features: each column's in turn, side by side."""
+def as_rows(inputs: Any, columns: Sequence[Column], bare: int | None) -> list[list[Any]]:
+    """Each input as its values in the order of the columns. A bare one fills the column `bare`."""
+    keys = [column_key(column.name) for column in columns]
+    is_lone = len(keys) == 1 and bare == 0
+    rows, unseen = [], None
+    for position, item in enumerate(_items(inputs)):
+        if isinstance(item, Mapping) and item:
+            record = {column_key(str(name)): value for name, value in item.items()}
+            if is_lone and len(record) == 1:  # One text or picture may have any name.
+                record = {keys[0]: record.popitem()[1]}
+            unseen = (set(keys) if unseen is None else unseen) - record.keys()
+            rows.append([record.get(key) for key in keys])
+        elif _is_row(item) and len(item) == len(keys):
+            rows.append(list(item))
+        elif _is_missing(item) or isinstance(item, Mapping):
+            rows.append([None] * len(keys))
+        elif is_lone or (bare is not None and isinstance(item, str)):
+            rows.append([item if at == bare else None for at in range(len(keys))])
+        else:
+            raise InputError(f"Item {position} is not a record, or a row of {len(keys)} values.")
+    # One record may leave out an empty cell, but all of them hardly do.
+    missing = [one.name for one, key in zip(columns, keys, strict=True) if key in (unseen or ())]
+    if not all(missing):
+        raise InputError("The model's inputs have no names, so give them without any.")
+    if missing:
+        raise InputError(f"No record has the column {missing[0]!r}. For an empty cell, give None.")
+    return rows
 
-    def __init__(self, folder: Path, manifest: dict[str, Any], threads: int | None) -> None:
-        self._columns, self._takes_gaps = manifest["columns"], manifest["gaps"]
-        self._is_lone = manifest["kind"] in ("text", "images")
-        self._has_encoder = "text" in manifest or "image" in manifest
-        if text := manifest.get("text"):
-            self._texts, self._prompt = TextGraph(folder / "text", threads), text["prompt"]
-        if image := manifest.get("image"):
-            self._pictures = Graph(folder / "image" / "encoder.onnx", threads)
-            self._prepare, self._bit_depth = Preparation(**image["preparation"]), image["bit_depth"]
 
-    def rows(self, inputs: Iterable[Any]) -> list[list[Any]]:
-        """Each input as its values in the order of the columns."""
-        is_single = isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable)
-        if is_single or hasattr(inputs, "columns"):
-            raise InputError("Give a list of inputs, even of one, and a data frame as its records.")
-        keys = [column_key(column["name"]) for column in self._columns]
-        rows, unseen = [], None
-        for position, item in enumerate(inputs):
-            if isinstance(item, Mapping):
-                record = {column_key(str(name)): value for name, value in item.items()}
-                if keys == [""] and len(record) == 1:  # It was taught from a plain list.
-                    record = {"": record.popitem()[1]}
-                unseen = (set(keys) if unseen is None else unseen) - record.keys()
-                rows.append([record.get(key) for key in keys])
-            elif self._is_lone or item is None:
-                rows.append([item] * len(keys))
-            elif isinstance(item, list | tuple | np.ndarray) and len(item) == len(keys):
-                rows.append(list(item))
-            else:
-                raise InputError(
-                    f"Item {position} is not a record, or a row of {len(keys)} values."
-                )
-        if unseen:  # One record may leave out an empty cell, but all of them hardly do.
-            missing = [
-                c["name"] for c, key in zip(self._columns, keys, strict=True) if key in unseen
-            ]
-            if not all(missing):
-                raise InputError("The model's inputs have no names, so give them without any.")
-            raise InputError(
-                f"No record has the column {missing[0]!r}. For an empty cell, give None."
-            )
-        return rows
+def _items(inputs: Any) -> Iterable[Any]:
+    if hasattr(inputs, "to_pydict"):  # Arrow
+        inputs = inputs.to_pydict()
+    elif hasattr(inputs, "columns"):  # pandas or Polars
+        inputs = {name: _cells(inputs[name].to_numpy()) for name in inputs.columns}
+    if isinstance(inputs, Mapping) and inputs and all(map(_is_row, inputs.values())):
+        return [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
+    if isinstance(inputs, Mapping) or is_picture(inputs):
+        return [inputs]
+    if isinstance(inputs, str) or not isinstance(inputs, Iterable):
+        raise InputError("Give a list of inputs, even of one.")
+    return inputs
 
-    def features(
-        self, rows: Sequence[Sequence[Any]], first: int, paths: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """float64 [rows, features], and which rows can be used. Messages count from `first`."""
-        parts = []
-        # Among numbers and categories alone, even a row of empty cells says something.
-        filled, broken = np.full(len(rows), not self._has_encoder), np.zeros(len(rows), bool)
-        for column, values in zip(self._columns, zip(*rows, strict=True), strict=True):
-            part, texts = np.zeros((len(rows), column["width"])), {}
-            for row, value in enumerate(values):
-                try:
-                    if column["role"] == "text":
-                        if text := self._text(value):
-                            texts[row], filled[row] = text, True
-                    elif column["role"] != "image":
-                        part[row] = self._of_cell(column, cell := cell_text(value))
-                        filled[row] |= bool(cell.strip())
-                    elif not _is_missing(value):
-                        part[row], filled[row] = self._of_picture(value, paths), True
-                except (Undecodable, OSError) as error:
-                    broken[row] = True
-                    warnings.warn(f"Cannot read item {first + row}: {error}.", stacklevel=2)
-                except ValueError as error:
-                    name = f", column {column['name']!r}" if column["name"] else ""
-                    raise InputError(f"Item {first + row}{name}: {error}.") from error
-            if texts:
-                part[list(texts)] = self._texts.encode(list(texts.values()), self._prompt)
-            parts.append(part)
-        return np.concatenate(parts, axis=1), filled & ~broken
 
-    def _of_cell(self, column: dict[str, Any], cell: str) -> Any:
-        name, width = column["name"], column["width"]
-        if column["role"] == "category":
-            return category_vector(name, cell, width)
-        if column["role"] == "either":
-            numeral, word = either_parts(cell)
-            return [cell_number(numeral), *category_vector(name, word, width - 1)]
-        if np.isnan(number := cell_number(cell)) and not self._takes_gaps:
-            raise ValueError("the model takes no empty cells")
-        return number
+def _cells(column: np.ndarray) -> list[Any]:
+    return [None if type(cell).__name__ == "NAType" else cell for cell in column]
 
-    def _text(self, value: object) -> str:
-        if is_picture(value) or isinstance(value, os.PathLike | np.ndarray):
-            raise ValueError("the model takes a text here, not a picture")
-        if len(text := cell_text(value)) > MAX_CHARACTERS:
-            raise ValueError(f"the text has more than the limit of {MAX_CHARACTERS:,} characters")
-        return tidy(text)
 
-    def _of_picture(self, value: Any, paths: bool) -> np.ndarray:
-        if paths and isinstance(value, str | os.PathLike):
-            value = Path(value).read_bytes()
-        if not (is_picture(value) or isinstance(value, np.ndarray)):
-            raise ValueError("give a picture as " + "its path or " * paths + "its bytes")
-        image = decode(value, self._bit_depth)
-        if image.info["dim"]:
-            warnings.warn(f"{DIM} Teach the model with that bit depth.", stacklevel=2)
-        features: np.ndarray = self._pictures(pixels=self._prepare(image)[None])["features"][0]
-        return features
+def _is_row(item: object) -> bool:
+    return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim == 1)
+
+
+def typed(
+    rows: Sequence[Sequence[Any]],
+    columns: Sequence[Column],
+    first: int,
+    gaps: bool,
+    picture: Callable[[Any], Any],
+) -> tuple[list[list[Any]], np.ndarray]:
+    """The rows as columns for `featurise`, and which can be used. Messages count from `first`."""
+    inputs: list[list[Any]] = [[] for _ in columns]
+    # Among numbers and categories alone, even a row of empty cells says something.
+    has_encoder = any(column.role in ("text", "image") for column in columns)
+    filled, broken = np.full(len(rows), not has_encoder), np.zeros(len(rows), bool)
+    for at, row in enumerate(rows):
+        for column, cell, values in zip(columns, row, inputs, strict=True):
+            try:
+                value = _value(column.role, cell, gaps, picture)
+            except (Undecodable, OSError) as error:
+                value, broken[at] = None, True
+                warnings.warn(f"Cannot read item {first + at}: {error}.", stacklevel=2)
+            except ValueError as error:
+                name = f", column {column.name!r}" if column.name else ""
+                raise InputError(f"Item {first + at}{name}: {error}.") from error
+            values.append(value)
+            filled[at] |= not _is_missing(value)
+    return inputs, filled & ~broken
+
+
+def _value(role: str, cell: Any, gaps: bool, picture: Callable[[Any], Any]) -> Any:
+    if role == "image":
+        return None if _is_missing(cell) else picture(cell)
+    if is_picture(cell) or isinstance(cell, os.PathLike | np.ndarray):
+        raise ValueError("the model takes no picture here")
+    if len(text := cell_text(cell)) > MAX_CHARACTERS:
+        raise ValueError(f"the text has more than the limit of {MAX_CHARACTERS:,} characters")
+    if role != "number" and not (role == "either" and is_number(text)):
+        return text
+    if math.isnan(number := cell_number(text)) and not gaps:
+        raise ValueError("the model takes no empty cells")
+    return number
+
+
+def picture_content(cell: Any, paths: bool) -> Any:
+    """What `decode` takes. Without `paths`, no file is opened."""
+    if paths and isinstance(cell, str | os.PathLike):
+        return Path(cell).read_bytes()
+    if not (is_picture(cell) or isinstance(cell, np.ndarray)):
+        raise ValueError("give a picture as " + "its path or " * paths + "its bytes")
+    return cell
 
 
 def _is_missing(value: object) -> bool:
-    return isinstance(value, str | float | None) and not cell_text(value).strip()
+    return isinstance(value, str | float | None) and not tidy(cell_text(value))

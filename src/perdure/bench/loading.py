@@ -15,7 +15,7 @@ from perdure.data.pictures import UnreadablePicture, read_pixels
 from perdure.devices import resolve_device
 from perdure.encoders.base import ImageEncoder
 from perdure.encoders.loading import load_image_encoder
-from perdure.encoders.running import encode_pictures
+from perdure.encoders.pictures import encode_pictures
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
 
@@ -51,7 +51,7 @@ def load_dataset(
     if encoder is None:
         train, test = (_as_pixels(part, image_size, name, progress) for part in parts)
     else:
-        loaded = load_image_encoder(encoder, image_size, device)
+        loaded = load_image_encoder(encoder, image_size, device, crop=True)
         train, test = (
             _encoded(part, loaded, f"{name} ({split})", progress)
             for part, split in zip(parts, ("train", "test"), strict=True)

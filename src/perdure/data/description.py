@@ -46,6 +46,8 @@ class EncoderIdentity:
         whole: whether a picture is stretched to the square, and not cropped as published.
         patch_mean: whether a picture's patches are averaged, as they are without a class token.
         bit_depth: the bits in use in 16-bit pictures that declare none.
+        windows: whether a long text is read whole, and not cut at the encoder's limit.
+        own_colours: whether whole pictures get its processor's unusual treatment of colours.
     """
 
     name: str
@@ -57,6 +59,8 @@ class EncoderIdentity:
     whole: bool = False
     patch_mean: bool = False
     bit_depth: Annotated[int, Meta(ge=8, le=16)] | None = None
+    windows: bool = False
+    own_colours: bool = False
 
     def difference(self, other: "EncoderIdentity") -> str | None:
         """Why the two give different features. A copy under another name gives the same ones."""
@@ -72,6 +76,9 @@ class EncoderIdentity:
             return "one crops its pictures and the other sees them whole"
         if self.patch_mean != other.patch_mean:
             return "one takes a picture's first patch and the other the mean of its patches"
+        if (self.windows, self.own_colours) != (other.windows, other.own_colours):
+            what = "cuts long texts" if self.image_size is None else "skips a step for colours"
+            return f"one {what}, as models before 0.3 do until `perdure upgrade`"
         # A commit fixes the settings, even where the Hub's cache holds only some of its files.
         same_commit = self.revision is not None and self.revision == other.revision
         if self.preprocessing != other.preprocessing and not same_commit:
@@ -292,6 +299,6 @@ class InputDescription:
 def _through(encoder: EncoderIdentity | None) -> str:
     if encoder is None:
         return ""
-    return f" through {encoder.name}" + (
-        f" at {encoder.image_size} px" if encoder.image_size else ""
-    )
+    if encoder.image_size:
+        return f" through {encoder.name} at {encoder.image_size} px"
+    return f" through {encoder.name}" + ("" if encoder.windows else " (long texts cut)")

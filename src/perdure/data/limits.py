@@ -1,12 +1,12 @@
 """Sizes past which input is refused before it can exhaust memory. All are well above real use."""
 
 from perdure.errors import PerdureError
-from perdure_runtime import texts
+from perdure_runtime import cells
 
 MAX_FEATURES = 65_536
 MAX_CLASSES = 100_000
 MAX_LABEL_CHARACTERS = 1_000
-MAX_CELL_CHARACTERS = texts.MAX_CHARACTERS
+MAX_CELL_CHARACTERS = cells.MAX_CHARACTERS
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_JSON_ARRAY_CHARACTERS = 200_000_000
 MAX_IMAGE_SIZE = 2_048

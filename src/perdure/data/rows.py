@@ -15,8 +15,8 @@ from perdure.data.notices import Notices
 from perdure.data.pictures import UnreadablePicture, read_content
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
-from perdure_runtime.cells import category_vector
-from perdure_runtime.texts import tidy
+from perdure_runtime.cells import tidy
+from perdure_runtime.features import plain_features
 
 LabelUse = Literal["required", "partial", "optional", "ignored"]
 Names = str | Sequence[str] | None
@@ -221,20 +221,6 @@ def wanted_rows(
     if labels is not None and None in labels:
         wanted &= np.array([label is not None for label in labels])
     return wanted
-
-
-def plain_features(column: Column, values: Any) -> np.ndarray:
-    """float64 [rows, width], for a column that needs no encoder."""
-    if column.role == "number":
-        return np.reshape(values, (-1, 1))
-    if column.role == "either":
-        numbers = [np.nan if isinstance(value, str) else value for value in values]
-        words = [value if isinstance(value, str) else "" for value in values]
-        category = Column(column.name, "category", column.width - 1)
-        return np.column_stack([numbers, plain_features(category, words)])
-    order = {cell: at for at, cell in enumerate(dict.fromkeys(values))}
-    vectors = np.array([category_vector(column.name, cell, column.width) for cell in order])
-    return vectors.reshape(-1, column.width)[[order[cell] for cell in values]]
 
 
 def input_key(role: Role, item: Any) -> bytes:

@@ -31,7 +31,7 @@ from perdure.data.tables.files import (
 )
 from perdure.data.tables.source import labels_pictures, open_table
 from perdure.errors import PerdureError
-from perdure_runtime.texts import tidy
+from perdure_runtime.cells import tidy
 
 Data = Any
 """A path, `-`, a data frame, an array, or a list of texts, pictures, records or rows."""

@@ -1,110 +1,125 @@
-"""ONNX copies of encoders, which start in a fraction of the time that importing PyTorch takes.
+"""Setting up an encoder from its publisher's files, and making its ONNX copy."""
 
-A copy is a folder that `perdure_runtime` can run. The cache keeps one for each encoder, and a
-bundle holds one.
-"""
-
-import hashlib
+import atexit
 import importlib.metadata
-import importlib.util
-import json
-import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from perdure.data.cache import cache_folder
-from perdure.data.description import EncoderIdentity
-from perdure.encoders.base import Encoder, ImageEncoder, TextEncoder, Tokens
-from perdure.errors import PerdureError, PerdureWarning
-from perdure_runtime.graphs import Graph
-from perdure_runtime.pictures import Preparation, decode
-from perdure_runtime.texts import TextGraph
+from perdure.data.description import Role
+from perdure.data.limits import check_features
+from perdure.encoders import architectures
+from perdure.encoders.base import FACTS, Encoder, Facts, TextEncoder
+from perdure.encoders.files import EncoderFiles, first_line
+from perdure.encoders.vetting import vet
+from perdure.errors import PerdureError, PerdureWarning, naming_extras
+from perdure_runtime.features import Graph, TextGraph
+from perdure_runtime.pictures import decode
 
 MAX_BYTES = 1 << 30
-"""The weights of the largest encoder that is copied unasked."""
+"""The weights of the largest encoder that PyTorch exports unasked."""
 
 TOLERANCE = 2e-5
 """How far a copy's features may lie from the original's, as a share of their length."""
 
 SAMPLE_TEXTS = ("a", "Where is my new card? It's late, café №7 ☕", "and so on, " * 400)
 
-_VERSION = 1
-"""Raise it when a change makes the copies in users' caches wrong."""
 
-
-class _Facts(msgspec.Struct, omit_defaults=True):
-    """What the graph does not say of itself."""
-
-    identity: EncoderIdentity
-    width: int
-    preparation: Preparation | None = None
-    own_prompt: str = ""
-    unknown_id: int | None = None
-
-
-def are_used() -> bool:
-    is_installed = all(map(importlib.util.find_spec, ("onnxruntime", "onnxscript")))
-    return is_installed and os.environ.get("PERDURE_ONNX") != "0"
-
-
-def find(weights: str, settings: object, size: int | None) -> Encoder | None:
-    """The cached copy of the encoder with these hashes. A `size` of None is the published one."""
-    for stored_size in dict.fromkeys([None, size]):
-        folder = _place(weights, settings, stored_size)
-        try:
-            facts = msgspec.json.decode((folder / "facts.json").read_bytes(), type=_Facts)
-            if size in (None, facts.identity.image_size):
-                return _opened(folder, facts)
-        except Exception:  # It is missing or damaged, and each library has errors of its own.
-            shutil.rmtree(folder, ignore_errors=True)
-    return None
-
-
-def keep(original: Encoder, size: int | None) -> Encoder | None:
-    """Put a copy into the cache and give it, unless the encoder has no faithful one."""
-    identity = original.identity
-    folder = _place(identity.weights, identity.preprocessing["files"], size)
-    # A failure takes as long as a success, so it is remembered until a library changes.
-    versions = "-".join(map(importlib.metadata.version, ("torch", "transformers", "onnxscript")))
-    failure = folder.with_name(f"{folder.name}-{versions}.failed")
+def build(
+    files: EncoderFiles,
+    role: Role,
+    size: int | None,
+    engine: str,
+    may_average: bool,
+    place: Path,
+    open_copy: Callable[[Path, Facts], Encoder],
+) -> Encoder:
+    """The encoder. Where `engine` is `onnx` and it has a faithful copy, that is kept at `place`."""
     try:
-        if failure.exists():
-            return None
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            (made := Path(scratch, "copy")).mkdir()
-            (made / "facts.json").write_bytes(msgspec.json.encode(_facts(original)))
-            write(original, made)
-            made.rename(folder)
+        vet(files)
+        writer = architectures.writer(files, role, size) if engine == "onnx" else None
+        encoder = (
+            open_copy(*_kept(writer, place))
+            if writer
+            else _original(files, role, size, engine, may_average)
+        )
+    except PerdureError:
+        raise
+    except Exception as error:  # Each library and architecture raises types of its own.
+        raise PerdureError(f"Cannot use the encoder {files.name}: {first_line(error)}") from error
+    check_features(encoder.width, f"The encoder {files.name}")
+    # The cache holds what a new model would get, so no encoder that gives its first patch.
+    is_usual = isinstance(encoder, TextEncoder) or not encoder.takes_first_patch
+    if writer or engine != "onnx" or not is_usual or files.size > MAX_BYTES:
+        return encoder
+    # A failure takes as long as a success, so it is remembered until a library changes.
+    versions = "-".join(map(importlib.metadata.version, ("torch", "transformers")))
+    failure = place.with_name(f"{place.name}-{versions}.failed")
+    if failure.exists():
+        return encoder
+    try:
+        return open_copy(*_kept(lambda folder: write_copy(encoder, folder), place))
     except PerdureError as error:
-        failure.write_text(str(error), "utf-8")
+        with suppress(OSError):
+            failure.write_text(str(error), "utf-8")
         warnings.warn(f"{error} It runs through PyTorch instead.", PerdureWarning, stacklevel=1)
-    except OSError:  # The cache cannot be written, or another process was quicker.
-        pass
-    return find(identity.weights, identity.preprocessing["files"], size)
+        return encoder
 
 
-def write(original: Encoder, folder: Path) -> None:
+def _original(
+    files: EncoderFiles, role: Role, size: int | None, engine: str, may_average: bool
+) -> Encoder:
+    device = "cpu" if engine == "onnx" else engine
+    with naming_extras("text" if role == "text" else "vision"):
+        from perdure.encoders import picture_models, pytorch, text_models
+
+        with pytorch.quiet_loading():
+            if role == "text":
+                return text_models.build(files, device)
+            return picture_models.build(files, size, device, may_average)
+
+
+def _kept(write: Callable[[Path], Facts], place: Path) -> tuple[Path, Facts]:
+    """Write a copy. If the cache cannot hold it, it lasts as long as the process."""
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        made = Path(tempfile.mkdtemp(prefix=".", dir=place.parent))
+    except OSError:
+        made = Path(tempfile.mkdtemp(prefix="perdure-"))
+    atexit.register(shutil.rmtree, made, ignore_errors=True)
+    facts = write(made)
+    (made / FACTS).write_bytes(msgspec.json.encode(facts))
+    made.chmod(0o755)  # An image may be built by one account and run by another.
+    with suppress(OSError):  # Or another process was quicker.
+        made = made.rename(place)
+    return made, facts
+
+
+def write_copy(original: Encoder, folder: Path) -> Facts:
     """Write a copy into `folder`, and refuse it unless it gives the original's features."""
     refusal = f"The encoder {original.identity.name} cannot be copied to ONNX"
+    facts = Facts(original.identity, original.width)
+    if isinstance(original, TextEncoder):
+        facts.prompt, facts.unknown_id = original.read.prompt, original.unknown_id
+    else:
+        facts.preparation, facts.stated = original.preparation, original.stated
     try:
         original.write(folder)
-        copy = _opened(folder, _facts(original))
-        expected, found = _sample_features(original), _sample_features(copy)
+        expected, found = _sample_features(original, folder)
     except (PerdureError, OSError):
         raise
     except Exception as error:  # The exporter and the runtime raise types of their own.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-        raise PerdureError(f"{refusal}: {cause.rstrip('.')}.") from error
+        raise PerdureError(f"{refusal}: {first_line(error.__cause__ or error)}.") from error
     distance, length = np.linalg.norm([found - expected, expected], axis=2)
     if not np.all(distance <= TOLERANCE * length):
         raise PerdureError(f"{refusal}: the copy gives other features.")
+    return facts
 
 
 def sample_pictures() -> list[np.ndarray]:
@@ -114,57 +129,11 @@ def sample_pictures() -> list[np.ndarray]:
     return [random.integers(0, 256, shape, np.uint8) for shape in shapes]
 
 
-def _sample_features(encoder: Encoder) -> np.ndarray:
-    if isinstance(encoder, TextEncoder):  # Alone and padded, with a prompt and without.
-        batches = [
-            encoder.encode([*SAMPLE_TEXTS[:2], "a or b"]),
-            encoder.run(SAMPLE_TEXTS[::2], "query: "),
-        ]
-        return np.concatenate(batches)
-    return encoder.encode([encoder.prepare(decode(pixels)) for pixels in sample_pictures()])
-
-
-def _place(weights: str, settings: object, size: int | None) -> Path:
-    name = hashlib.sha256(json.dumps([_VERSION, weights, settings, size]).encode()).hexdigest()
-    return cache_folder() / "encoders" / name[:32]
-
-
-def _facts(encoder: Encoder) -> _Facts:
-    facts = _Facts(encoder.identity, encoder.width)
-    if isinstance(encoder, ImageEncoder):
-        facts.preparation = encoder.preparation
-    else:
-        facts.own_prompt, facts.unknown_id = encoder.own_prompt, encoder.unknown_id
-    return facts
-
-
-def _opened(folder: Path, facts: _Facts) -> Encoder:
-    def copy_files(target: Path) -> None:
-        ignored = shutil.ignore_patterns("facts.json")
-        shutil.copytree(folder, target, ignore=ignored, dirs_exist_ok=True)
-
-    if numbers := facts.preparation:
-        graph = Graph(folder / "encoder.onnx")
-
-        def encode(pictures: Sequence[np.ndarray]) -> np.ndarray:
-            return graph(pixels=np.stack(pictures))["features"]
-
-        return ImageEncoder(
-            facts.identity, facts.width, "cpu", numbers, numbers, encode, copy_files
-        )
-    texts = TextGraph(folder)
-
-    def tokens(text: str) -> Tokens:
-        found = texts.tokeniser.encode(text)
-        unknown = sum(token == facts.unknown_id for token in found.ids)
-        return Tokens(len(found), unknown, bool(found.overflowing))
-
-    return TextEncoder(
-        facts.identity,
-        facts.width,
-        facts.own_prompt,
-        facts.unknown_id,
-        tokens,
-        texts.encode,
-        copy_files,
-    )
+def _sample_features(original: Encoder, copy: Path) -> list[np.ndarray]:
+    if isinstance(original, TextEncoder):  # Alone and padded, with a prompt and without.
+        batches = ([*SAMPLE_TEXTS[:2], "a or b"], ""), (SAMPLE_TEXTS[::2], "query: ")
+        runs = original.read.run, TextGraph(copy)
+        return [np.concatenate([run(*batch) for batch in batches]) for run in runs]
+    pictures = [decode(pixels) for pixels in sample_pictures()]
+    own, plain = (np.stack([*map(f, pictures)]) for f in (original.prepare, original.preparation))
+    return [original.run(own), Graph(copy / "encoder.onnx")(pixels=plain)["features"]]

@@ -17,19 +17,15 @@ from perdure.errors import PerdureError, PerdureWarning
 MAX_BYTES = 2 << 30
 """The features that are kept for one encoder. Past this, the oldest make room."""
 
-_TEXT_VERSION, _PICTURE_VERSION = 1, 2
+_TEXT_VERSION, _PICTURE_VERSION = 1, 3
 """Raise one when a change to decoding or pooling changes the features."""
 
 _PATIENCE_SECONDS = 60
 _TABLE = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, crc INTEGER, vector BLOB)"
 
 
-def content_key(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
-
-
 def erase(keys: Iterable[bytes]) -> int:
-    """Remove the features of these `content_key`s, whichever encoder made them, and count them.
+    """Remove the features of these `input_key`s, whichever encoder made them, and count them.
 
     The files are then rewritten, since a deleted row would stay readable in a free page.
     """
@@ -58,15 +54,14 @@ class FeatureCache:
     A cache only saves time. One that cannot be used gives a warning, and then always misses.
     """
 
-    def __init__(self, identity: EncoderIdentity, enabled: bool = True) -> None:
+    def __init__(self, identity: EncoderIdentity) -> None:
         self._database: sqlite3.Connection | None = None
-        if not enabled:
-            return
         version = _PICTURE_VERSION if identity.image_size else _TEXT_VERSION
         decisive = [version, identity.weights, identity.preprocessing, identity.image_size]
         choices = [identity.prompt, identity.whole, identity.patch_mean, identity.bit_depth]
         decisive += choices if choices != [None, False, False, None] else []
-        name = content_key(json.dumps(decisive, sort_keys=True).encode()).hex()[:32]
+        decisive += ["revised"] * (identity.windows or identity.own_colours)
+        name = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:32]
         self._path = cache_folder() / "features" / f"{name}.sqlite"
         with self._or_do_without():
             # Features say much about the data behind them, so only their owner may read them.
@@ -78,14 +73,16 @@ class FeatureCache:
             self._database.execute("PRAGMA secure_delete = ON")
             self._database.execute(_TABLE)
 
-    def get(self, key: bytes) -> np.ndarray | None:
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
+        found = {}
         with self._or_do_without():
-            if self._database:
+            for key in set(keys) if self._database else ():
+                assert self._database
                 query = "SELECT crc, vector FROM features WHERE key = ?"
                 for crc, vector in self._database.execute(query, (key,)).fetchall():
                     if isinstance(vector, bytes) and zlib.crc32(key + vector) == crc:
-                        return np.frombuffer(vector, "<f4")
-        return None
+                        found[key] = np.frombuffer(vector, "<f4")
+        return found
 
     def put(self, features: Mapping[bytes, np.ndarray]) -> None:
         vectors = {key: row.astype("<f4").tobytes() for key, row in features.items()}

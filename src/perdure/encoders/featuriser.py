@@ -11,9 +11,11 @@
 - What was skipped or cut is counted, and said in a `PerdureWarning` when the rows end.
 """
 
+import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -30,13 +32,28 @@ from perdure.data.rows import (
     Rows,
     Source,
     as_chunks,
-    plain_features,
+    input_key,
 )
 from perdure.data.sources import Data, read_source
-from perdure.encoders.kept import Encoders
-from perdure.encoders.running import FEW, encode_pictures, text_features
-from perdure.errors import PerdureError
+from perdure.encoders.base import TextEncoder
+from perdure.encoders.feature_cache import FeatureCache
+from perdure.encoders.languages import MULTILINGUAL_ENCODER, foreign_texts, reads_only_english
+from perdure.encoders.loading import load_image_encoder, load_text_encoder
+from perdure.encoders.pictures import encode_pictures
+from perdure.errors import PerdureError, PerdureWarning
 from perdure.progress import Progress, silent
+from perdure_runtime.cells import tidy
+from perdure_runtime.features import READ_CHARACTERS, featurise
+
+_FEW = 32
+"""For fewer rows in memory than this, the cache's disk costs more than it can save."""
+_UNKNOWN_SHARE = 1 / 3
+_UNKNOWN_SCRIPT = (
+    "The encoder does not know the script of some texts, so they look alike to it. A multilingual "
+    f"one, such as {MULTILINGUAL_ENCODER}, may read these"
+)
+_SAMPLED_ROWS, _SAMPLED_TEXTS = 20_000, 300
+_FOREIGN_SHARE, _FOREIGN_TEXTS = 0.1, 3
 
 
 def open_source(
@@ -48,7 +65,6 @@ def open_source(
     known: InputDescription | None = None,
     classes: Mapping[str, str] | Iterable[str] = (),
     label_use: LabelUse = "required",
-    encoders: Encoders | None = None,
     cache: bool = True,
     teaching: bool = False,
     progress: Progress = silent,
@@ -63,32 +79,15 @@ def open_source(
         classes: each class's name, by every spelling that means it, or else just the names.
         label_use: whether every row must have a label, those of a table without one are skipped
             (`partial`), the data may have labels, or has them left unread.
-        encoders: those that the model has loaded already.
-        cache: whether features may be stored. Answering stores nothing.
+        cache: whether the feature cache is used. Answering stores nothing.
         teaching: whether the rows are going to be taught.
         progress: told how far the reading has come.
     """
     spellings = classes if isinstance(classes, Mapping) else {name: name for name in classes}
     options = options or ReadOptions()
     request = Request(options, known, label_use, progress, spellings, teaching=teaching)
-    return _joined(read_source(data, request, labels, weights), request, encoders, cache)
-
-
-def frame_features(
-    frame: Any, known: InputDescription | None = None, encoders: Encoders | None = None
-) -> tuple[InputDescription, np.ndarray]:
-    """A data frame's description, and float64 features for every row. No column is the label."""
-    request = Request(ReadOptions(), known, "ignored", labels=[None] * len(frame))
-    source = _joined(read_source(frame, request), request, encoders, True)
-    parts = []
-    for rows in source.rows():
-        parts.append(np.zeros((len(rows), source.description.n_features)))
-        parts[-1][rows.usable] = source.featurise(rows.take(rows.usable))
-    return source.description, np.concatenate(parts)
-
-
-def _joined(source: Source, request: Request, kept: Encoders | None, cache: bool) -> Source:
-    featuriser = Featuriser(source, request, kept or Encoders(), cache)
+    source = read_source(data, request, labels, weights)
+    featuriser = Featuriser(source, request, cache)
     joined = replace(source, description=featuriser.description, featurise=featuriser)
     return replace(joined, chunks=lambda: as_chunks(joined))
 
@@ -100,17 +99,16 @@ class Featuriser:
         description: the source's, with the encoders as they were loaded.
     """
 
-    def __init__(self, source: Source, request: Request, kept: Encoders, cache: bool) -> None:
+    def __init__(self, source: Source, request: Request, cache: bool) -> None:
         self._notices, self._unit = request.notices, source.unit
-        # For a few rows, the disk costs more than it can save.
-        self._cached = cache and (source.length is None or source.length >= FEW)
+        self._cached = cache and (source.length is None or source.length >= _FEW)
         self._encoders: dict[Role, Any] = {}
         self.description = source.description
         if source.is_features:
             return
         inputs = source.description.inputs
         try:
-            self._encoders = _encoders(source.name, {one.role for one in inputs}, request, kept)
+            self._encoders = _encoders(source.name, {one.role for one in inputs}, request)
         except PerdureError as error:
             encoded = [repr(one.name) for one in inputs if one.role in ENCODED_ROLES]
             if request.known or len(inputs) == 1 or not encoded:
@@ -120,6 +118,8 @@ class Featuriser:
                 f"{error}\nAn encoder is needed for the texts or pictures in {listed(encoded)}. "
                 "To do without, leave those columns out (--ignore)."
             ) from error
+        if "text" in self._encoders and (request.teaching or not request.known):
+            self._encoders["text"] = _for_language(self._encoders["text"], source, request)
         inputs = tuple(map(self._with_encoder, inputs))
         check_features(sum(column.width for column in inputs), source.name)
         self.description = source.description.with_inputs(inputs)
@@ -134,34 +134,93 @@ class Featuriser:
             return rows.block
         if not len(rows):
             return np.zeros((0, self.description.n_features), np.float32)
-        parts = [
-            self._encoded(column, values, rows)
-            if column.encoder
-            else plain_features(column, values)
-            for column, values in zip(self.description.inputs, rows.inputs, strict=True)
-        ]
+        inputs = self.description.inputs
+        for column, values in zip(inputs, rows.inputs, strict=True):
+            if column.role == "text":
+                self._note_unread(values, rows.positions.tolist())
+        features = featurise(inputs, rows.inputs, {"text": self._texts, "image": self._pictures})
         self._notices.warn()
-        return parts[0] if self.description.encoder else np.hstack(parts, dtype=np.float64)
+        return features
 
-    def _encoded(self, column: Column, values: Any, rows: Rows) -> np.ndarray:
-        """float32 [rows, width], and zero for an empty cell."""
-        encoder, notices = self._encoders[column.role], self._notices
-        out = np.zeros((len(rows), column.width), np.float32)
-        if column.role == "text":
-            places = [f"{self._unit} {position}" for position in rows.positions.tolist()]
-            given, found = text_features(encoder, values, places, notices, cached=self._cached)
-            out[given] = found
-            return out
-        given = np.array([value is not None for value in values], bool)
-        vectors = encode_pictures(encoder, compress(values, given), notices, cached=self._cached)
-        for row, vector in zip(np.flatnonzero(given).tolist(), vectors, strict=True):
-            if vector is None:
-                raise PerdureError(f"A picture changed while it was being read. {notices}")
-            out[row] = vector
-        return out
+    def _note_unread(self, texts: list[str], positions: list[int]) -> None:
+        encoder: TextEncoder = self._encoders["text"]
+        read = encoder.read
+        if not read.tokeniser:
+            return
+        frame = len(read.tokens(""))
+        for text, position in zip(map(tidy, texts), positions, strict=True):
+            tokens, place = read.tokens(text), f"{self._unit} {position}"
+            if tokens.overflowing and not read.windows:
+                cut = f"Cut texts to the encoder's {len(tokens)} tokens"
+                self._notices.add(f"{cut}; after `perdure upgrade` they are read whole", place)
+            elif len(text) > READ_CHARACTERS and read.tokeniser.truncation:
+                ends = f"Read only the first and last {READ_CHARACTERS // 2:,} characters of texts"
+                self._notices.add(ends, place)
+            unknown, total = tokens.ids.count(encoder.unknown_id), len(tokens) - frame
+            if unknown > _UNKNOWN_SHARE * max(total, 0):
+                self._notices.add(_UNKNOWN_SCRIPT, f"{place} ({unknown} of {total} tokens unknown)")
+
+    def _texts(self, texts: list[str]) -> np.ndarray:
+        encoder: TextEncoder = self._encoders["text"]
+
+        def encode(texts: list[str]) -> np.ndarray:
+            if not np.isfinite(features := encoder.read(texts)).all():
+                raise PerdureError(f"The encoder {encoder.identity.name} gave NaN.")
+            return features
+
+        if not self._cached:
+            return encode(texts)
+        keys = [input_key("text", text) for text in texts]
+        with closing(FeatureCache(encoder.identity)) as cache:
+            found = cache.get(keys)
+            if missing := {k: text for k, text in zip(keys, texts, strict=True) if k not in found}:
+                cache.put(fresh := dict(zip(missing, encode(list(missing.values())), strict=True)))
+                found |= fresh
+        return np.array([found[key] for key in keys])
+
+    def _pictures(self, pictures: list[Any]) -> np.ndarray:
+        found = list(
+            encode_pictures(self._encoders["image"], pictures, self._notices, self._cached)
+        )
+        if any(features is None for features in found):
+            raise PerdureError(f"A picture changed while it was being read. {self._notices}")
+        return np.array(found)
 
 
-def _encoders(name: str, roles: set[Role], request: Request, kept: Encoders) -> dict[Role, Any]:
+def _for_language(encoder: TextEncoder, source: Source, request: Request) -> TextEncoder:
+    """`encoder` if it reads the source's texts. If not, a new model gets one that does."""
+    options, tokeniser = request.options, encoder.read.tokeniser
+    if not reads_only_english(tokeniser):
+        return encoder
+    columns = [at for at, column in enumerate(source.description.inputs) if column.role == "text"]
+    rows = chain.from_iterable(
+        zip(*(block.inputs[at] for at in columns), strict=True) for block in source.rows()
+    )
+    texts = [text for row in islice(rows, _SAMPLED_ROWS) if (text := tidy(" ".join(row)))]
+    texts = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
+    found = foreign_texts(tokeniser, texts)
+    count, is_most = found.total(), 2 * found.total() > len(texts)
+    is_many = count >= max(_FOREIGN_TEXTS, _FOREIGN_SHARE * len(texts))
+    if not is_many and (request.known or not is_most):
+        return encoder
+    fact = (
+        f"{count / len(texts):.0%} of the texts in {source.name} are not in English (most are in "
+        f"{found.most_common(1)[0][0]!r})"
+    )
+    if not request.known and not options.encoder:
+        message = f"{fact}, so they are read by {MULTILINGUAL_ENCODER}. --encoder names another."
+        warnings.warn(message, PerdureWarning, stacklevel=2)
+        return load_text_encoder(MULTILINGUAL_ENCODER, options.device, prompt=options.prompt)
+    fact += f", and the encoder {encoder.identity.name} reads only English."
+    if request.known:
+        fact += f" `perdure upgrade MODEL DATA --encoder {MULTILINGUAL_ENCODER}` cures that."
+    if is_most and not options.encoder:
+        raise PerdureError(f"{fact} To teach them all the same, give --encoder the present one.")
+    warnings.warn(fact, PerdureWarning, stacklevel=2)
+    return encoder
+
+
+def _encoders(name: str, roles: set[Role], request: Request) -> dict[Role, Any]:
     """The encoder of texts and that of pictures, where `roles` need them."""
     options, known = request.options, request.known.encoders if request.known else {}
     found: dict[Role, Any] = {}
@@ -172,11 +231,11 @@ def _encoders(name: str, roles: set[Role], request: Request, kept: Encoders) -> 
     if not roles & {"text", "image"}:
         request.refuse_options(f"{name}, which has no text (--text names a column)", "encoder")
     if "text" in roles:
-        found["text"] = kept.text(
+        found["text"] = load_text_encoder(
             options.encoder, options.device, known.get("text"), prompt=options.prompt
         )
     if "image" in roles:
-        found["image"] = kept.image(
+        found["image"] = load_image_encoder(
             options.image_encoder or (None if "text" in roles else options.encoder),
             options.image_size,
             options.device,

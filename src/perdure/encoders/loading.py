@@ -1,24 +1,60 @@
-"""From a name, or from what a model remembers, to a checked encoder."""
+"""From a name, or from what a model remembers, to a checked encoder that the process shares.
 
+On a CPU an encoder runs as its copy: a folder in the cache that holds it as ONNX. A model whose
+copy is there needs nothing but this module to start.
+"""
+
+import hashlib
+import json
 import os
+import shutil
+import threading
+import weakref
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any
 
-from perdure.data.description import EncoderIdentity
-from perdure.data.limits import check_features
+import msgspec
+
+from perdure.data.cache import cache_folder
+from perdure.data.description import EncoderIdentity, Role
 from perdure.devices import resolve_device
-from perdure.encoders import copies, timm_models
-from perdure.encoders.base import Encoder, ImageEncoder, TextEncoder
-from perdure.encoders.files import EncoderFiles, from_hub, in_folder
-from perdure.encoders.vetting import vet
+from perdure.encoders.base import FACTS, Encoder, Facts, ImageEncoder, TextEncoder
 from perdure.errors import PerdureError
+from perdure_runtime.features import Graph, TextGraph, TextReader
 
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
-Extra = Literal["text", "vision"]
-Kind = TypeVar("Kind", ImageEncoder, TextEncoder)
+_COPY_VERSION = 2
+"""Raise it when a change makes the copies in users' caches wrong."""
+_MOST_LOADED = 8
+
+_lock = threading.Lock()
+_networks: dict[tuple[str, str], Encoder] = {}
+"""By the hashes of their files, and by where they run."""
+_asked: dict[tuple[object, ...], Encoder] = {}
+"""The same by what was asked for, so that asking again touches neither disk nor network."""
+
+bundled: weakref.WeakValueDictionary[str, Encoder] = weakref.WeakValueDictionary()
+"""The encoders of the open bundles, by their identities' `weights`."""
+
+
+def load_text_encoder(
+    name: str | None = None,
+    device: str = "cpu",
+    known: EncoderIdentity | None = None,
+    prompt: str | None = None,
+) -> TextEncoder:
+    """The encoder `name`, or else the `known` one, or else the default. It must match `known`."""
+    name = name or (known.name if known else DEFAULT_TEXT_ENCODER)
+    encoder: TextEncoder = _shared("text", name, None, device, known)
+    prompt = known.prompt if known and prompt is None else prompt
+    identity = replace(encoder.identity, prompt=prompt, windows=known is None or known.windows)
+    require_same(known, identity)
+    prompt = encoder.read.prompt if prompt is None else prompt
+    read = replace(encoder.read, prompt=prompt, windows=identity.windows)
+    return replace(encoder, identity=identity, read=read)
 
 
 def load_image_encoder(
@@ -26,123 +62,143 @@ def load_image_encoder(
     size: int | None = None,
     device: str = "cpu",
     known: EncoderIdentity | None = None,
+    crop: bool = False,
+    bit_depth: int | None = None,
 ) -> ImageEncoder:
-    """Load `name`, or else the `known` encoder, or else the default. It must match `known`.
-
-    Unless `known` says otherwise, it crops pictures as it was published.
-    """
+    """The same for pictures. A new model sees them whole, unless it is told to `crop`."""
+    if bit_depth is not None and not 8 <= bit_depth <= 16:
+        raise PerdureError(f"The bit depth must be from 8 to 16, not {bit_depth}.")
     name = name or (known.name if known else DEFAULT_IMAGE_ENCODER)
     size = size or (known.image_size if known else None)
-    encoder = _load(ImageEncoder, name, size, resolve_device(device), known)
-    if known:
-        encoder = seeing(encoder, known.whole, known.bit_depth)
-        require_same(known, encoder.identity)
-    return encoder
-
-
-def load_text_encoder(
-    name: str | None = None, device: str = "cpu", known: EncoderIdentity | None = None
-) -> TextEncoder:
-    """Load `name`, or else the `known` encoder, or else the default. It must match `known`."""
-    name = name or (known.name if known else DEFAULT_TEXT_ENCODER)
-    encoder = _load(TextEncoder, name, None, resolve_device(device), known)
-    if known:
-        encoder = replace(encoder, identity=replace(encoder.identity, prompt=known.prompt))
-        require_same(known, encoder.identity)
-    return encoder
-
-
-def seeing(encoder: ImageEncoder, whole: bool, bit_depth: int | None) -> ImageEncoder:
-    """The same network, with pictures stretched to its square if it is to see them `whole`."""
-    identity = replace(encoder.identity, whole=whole, bit_depth=bit_depth)
+    encoder: ImageEncoder = _shared("image", name, size, device, known)
+    whole = not crop and (known is None or known.whole)
+    own_colours = whole and bool(encoder.stated) and (known is None or known.own_colours)
+    bit_depth = bit_depth or (known.bit_depth if known else None)
+    identity = replace(encoder.identity, whole=whole, own_colours=own_colours, bit_depth=bit_depth)
+    require_same(known, identity)
     if not whole:
         return replace(encoder, identity=identity)
-    stretch = replace(encoder.preparation, fit="stretch", resize=encoder.preparation.side)
+    numbers = encoder.stated if encoder.stated and not own_colours else encoder.preparation
+    stretch = replace(numbers, fit="stretch", resize=numbers.side)
     return replace(encoder, identity=identity, prepare=stretch, preparation=stretch)
 
 
-def require_same(known: EncoderIdentity, found: EncoderIdentity) -> None:
-    if why := known.difference(found):
+def require_same(known: EncoderIdentity | None, found: EncoderIdentity) -> None:
+    if known and (why := known.difference(found)):
         raise PerdureError(
             f"The model cannot use these features: {why}. It needs the encoder and the settings "
             "that it was taught with. Leave out --encoder and its settings, or give --encoder a "
-            "folder that holds the original files."
+            "folder that holds the original files. `perdure upgrade` moves it to another encoder."
         )
 
 
+def forget() -> None:
+    """Let go of every encoder. The next use loads it again."""
+    _networks.clear()
+    _asked.clear()
+
+
+def _shared(
+    role: Role, name: str, size: int | None, device: str, known: EncoderIdentity | None
+) -> Any:
+    """The encoder as it was published."""
+
+    def key(name: str, size: int | None, known: EncoderIdentity | None) -> tuple[object, ...]:
+        hashes = known and (known.weights, str(known.preprocessing.get("files")), known.patch_mean)
+        return role, name, size, hashes, device, os.environ.get("PERDURE_ONNX")
+
+    asked = key(name, size, known)
+    if known and name == known.name and (held := bundled.get(known.weights)):
+        return held
+    if found := _asked.get(asked):
+        return found
+    with _lock:
+        if found := _asked.get(asked):
+            return found
+        if len(_networks) > _MOST_LOADED:
+            forget()
+        found = _load(role, name, size, resolve_device(device), known)
+        _asked[key(found.identity.name, found.identity.image_size, found.identity)] = found
+        if known or found.identity.revision:  # A folder may hold another encoder by next time.
+            _asked[asked] = found
+        return found
+
+
 def _load(
-    kind: type[Kind], name: str, size: int | None, device: str, known: EncoderIdentity | None
-) -> Kind:
-    extra: Extra = "text" if kind is TextEncoder else "vision"
-    uses_copy = device == "cpu" and copies.are_used()
+    role: Role, name: str, size: int | None, device: str, known: EncoderIdentity | None
+) -> Encoder:
+    engine = "onnx" if device == "cpu" and os.environ.get("PERDURE_ONNX") != "0" else device
     may_average = known is None or known.patch_mean
 
-    def serves(copy: Encoder | None) -> bool:
-        return copy is not None and (may_average or not copy.identity.patch_mean)
+    def find(weights: str, settings: object, name: str, revision: str | None) -> Encoder | None:
+        for stored_size in dict.fromkeys([None, size]):  # None is the published size.
+            place = _place(weights, settings, stored_size)
+            found = _networks.get((place.name, engine))
+            if not found and engine == "onnx":
+                found = _cached(place, size)
+            if (
+                found
+                and isinstance(found, TextEncoder) == (role == "text")
+                and size in (None, found.identity.image_size)
+                and (may_average or not found.identity.patch_mean)
+            ):
+                _networks[place.name, engine] = found
+                return replace(
+                    found, identity=replace(found.identity, name=name, revision=revision)
+                )
+        return None
 
-    if uses_copy and known and known.name == name and known.revision:
-        # A commit never changes, so its copy needs neither the Hub nor the original files.
-        copy = copies.find(known.weights, known.preprocessing.get("files"), size)
-        if isinstance(copy, kind) and serves(copy):
-            return replace(
-                copy, identity=replace(copy.identity, name=name, revision=known.revision)
-            )
-    files = _locate(name, known, extra)
+    # A commit never changes, so its copy needs neither the Hub nor the original files.
+    if known and known.name == name and known.revision:  # noqa: SIM102
+        if found := find(known.weights, known.preprocessing.get("files"), name, known.revision):
+            return found
+
+    from perdure.encoders.files import locate
+
+    files = locate(name, role, known)
     if known and known.weights != files.weights:  # Said before the slow loading.
         require_same(known, replace(known, name=files.name, weights=files.weights))
-    copy = copies.find(files.weights, files.settings, size) if uses_copy else None
-    if not (isinstance(copy, kind) and serves(copy)):
-        original = _built(files, extra, size, device, may_average)
-        assert isinstance(original, kind)
-        # The cache holds what a new model would get, so no encoder that gives its first patch.
-        is_usual = isinstance(original, TextEncoder) or not original.takes_first_patch
-        is_wanted = uses_copy and is_usual and files.size <= copies.MAX_BYTES
-        copy = copies.keep(original, size) if is_wanted else None
-        if not isinstance(copy, kind):
-            return original
-    return replace(copy, identity=replace(copy.identity, name=files.name, revision=files.revision))
+    if found := find(files.weights, files.settings, files.name, files.revision):
+        return found
+
+    from perdure.encoders.copies import build
+
+    place = _place(files.weights, files.settings, size)
+    found = build(files, role, size, engine, may_average, place, _opened)
+    if isinstance(found, TextEncoder) or not found.takes_first_patch:
+        _networks[place.name, engine] = found
+    return found
 
 
-def _locate(name: str, known: EncoderIdentity | None, extra: Extra) -> EncoderFiles:
-    was_on_hub = known is not None and known.name == name and known.revision is not None
-    if not was_on_hub:
-        folder = os.path.expanduser(name)  # noqa: PTH111 (Path's methods raise on odd names.)
-        if os.path.isdir(folder) or Path(folder).is_absolute() or name.startswith("."):  # noqa: PTH112
-            return in_folder(Path(folder))
-        name = _hub_name(name, extra)
-    # The Hub's newest commit may hold other weights than those that the model was taught with.
-    return from_hub(name, known.revision if known and known.name == name else None, extra)
+def _place(weights: str, settings: object, size: int | None) -> Path:
+    name = hashlib.sha256(json.dumps([_COPY_VERSION, weights, settings, size]).encode()).hexdigest()
+    return cache_folder() / "encoders" / name[:32]
 
 
-def _hub_name(name: str, extra: Extra) -> str:
-    owner, _, model = name.rpartition("/")
-    if extra == "text":
-        return name if owner else f"sentence-transformers/{name}"
-    is_short = not owner or (owner == "timm" and "." not in model)
-    return timm_models.hub_name(model) if is_short else name
-
-
-def _built(
-    files: EncoderFiles, extra: Extra, size: int | None, device: str, may_average: bool
-) -> Encoder:
-    import torch
-
-    from perdure.encoders import image_encoders, text_encoders
-
-    encoder: Encoder
+def _cached(place: Path, size: int | None) -> Encoder | None:
     try:
-        vet(files)
-        # Building a network draws its first weights from the global generator.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            torch.default_generator.manual_seed(0)
-            if extra == "text":
-                encoder = text_encoders.build(files, device)
-            else:
-                encoder = image_encoders.build(files, size, device, may_average)
-    except PerdureError:
-        raise
-    except Exception as error:  # Each library and architecture raises types of its own.
-        cause = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-        raise PerdureError(f"Cannot use the encoder {files.name}: {cause}") from error
-    check_features(encoder.width, f"The encoder {files.name}")
-    return encoder
+        facts = msgspec.json.decode((place / FACTS).read_bytes(), type=Facts)
+        return _opened(place, facts) if size in (None, facts.identity.image_size) else None
+    except Exception:  # It is missing or damaged, and each library has errors of its own.
+        shutil.rmtree(place, ignore_errors=True)
+    return None
+
+
+def _opened(folder: Path, facts: Facts) -> Encoder:
+    def write(target: Path) -> None:
+        shutil.copytree(folder, target, ignore=shutil.ignore_patterns(FACTS), dirs_exist_ok=True)
+
+    if numbers := facts.preparation:
+        graph = Graph(folder / "encoder.onnx")
+        return ImageEncoder(
+            facts.identity,
+            facts.width,
+            lambda pixels: graph(pixels=pixels)["features"],
+            write,
+            numbers,
+            numbers,
+            facts.stated,
+        )
+    run = TextGraph(folder)
+    read = TextReader(run, run.tokeniser, facts.prompt)
+    return TextEncoder(facts.identity, facts.width, read, write, facts.unknown_id)

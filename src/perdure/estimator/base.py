@@ -29,7 +29,6 @@ from perdure.data.rows import Source
 from perdure.data.tables.memory import as_frame, is_mixed_frame
 from perdure.devices import checked_device
 from perdure.encoders.featuriser import open_source
-from perdure.encoders.kept import Encoders
 from perdure.errors import PerdureError
 from perdure.estimator.arguments import Targets, are_texts, array_source, labelled, single_labels
 from perdure.learners.base import LearnerSettings
@@ -57,7 +56,6 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
 
     _multi_label: ClassVar[bool] = False
     _declared: tuple[Label, ...] = ()
-    _encoders: Encoders | None = None
     _outputs: Outputs
 
     def __init__(
@@ -297,11 +295,9 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             X = frame.select(names).to_native()
         is_mixed = bool(known and known.mixed)
         if are_texts(X) if frame is None else is_mixed or is_mixed_frame(X):
-            if known and known.encoders and not self._encoders:
-                self._encoders = Encoders()
             # With labels beside it, none of the frame's columns is taken for the label.
             options = {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
-            options |= {"encoders": self._encoders, "cache": teaching, "teaching": teaching}
+            options |= {"cache": teaching, "teaching": teaching}
             return replace(open_source(X, known=known, **options), length=len(X))
         gaps = bool(known.gaps or is_mixed) if known else frame is not None
         checks = _ARRAYS | {"ensure_all_finite": "allow-nan" if gaps else True}

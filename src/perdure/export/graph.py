@@ -12,7 +12,7 @@ from perdure.core.state import State
 from perdure.errors import PerdureError, PerdureWarning, import_extra
 from perdure.learners.base import Formula
 from perdure.storage import require_replaceable, write_atomically
-from perdure_runtime.graphs import Graph
+from perdure_runtime.features import Graph
 
 TOLERANCE = 1e-3
 """How far an exported probability or novelty may lie from the model's."""
@@ -110,7 +110,7 @@ def _from_formula(state: State, formula: Formula, with_novelty: bool) -> Any:
 def _from_module(state: State, with_novelty: bool) -> Any:
     torch = import_extra("torch", "research")
 
-    from perdure.encoders.onnx_export import as_onnx
+    from perdure.encoders.pytorch import as_onnx
 
     learner = state.learner
     modules = torch.nn.ModuleDict({"probabilities": copy.deepcopy(learner.module())})
