@@ -11,7 +11,7 @@ from perdure.errors import naming_extras
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from perdure.analysis.comparison import HarmfulLessonError
+    from perdure.analysis.compare import HarmfulLessonError
     from perdure.bench.data.dataset import Dataset
     from perdure.bench.diagnostics import activation_drift, switch_trace
     from perdure.bench.loading import load_dataset
@@ -53,7 +53,7 @@ _MODULES = {
     "model": ["Model"],
     "network": ["Buffer"],
     "task": ["Task"],
-    "analysis.comparison": ["HarmfulLessonError"],
+    "analysis.compare": ["HarmfulLessonError"],
 }
 __all__ = [
     "LWN",

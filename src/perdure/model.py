@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from perdure.analysis.batches import replayable
-from perdure.analysis.comparison import compare, require_harmless
+from perdure.analysis.batches import Encoded
+from perdure.analysis.compare import allowed_drop, compare, require_harmless
 from perdure.analysis.report import LessonReport, Sample
 from perdure.analysis.summary import Erasure, TaughtRows, remains
 from perdure.classifier import Draft, chosen_settings, conflict, warn
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from perdure.export.bundle import Agreement
 
 Classes = PathLike | Mapping[str, str] | Iterable[str]
-MAX_DROP = 1.0
 _ENCODER_OPTIONS = ("encoder", "prompt")
 
 
@@ -129,8 +128,7 @@ class Model(Reviewer):
             check: labelled rows. If the accuracy of the model's classes on them would fall by
                 over `max_drop` points (1), it raises `HarmfulLessonError` and learns nothing.
         """
-        if max_drop is not None and (check is None or not 0 <= max_drop <= 100):
-            raise PerdureError("The largest drop is from 0 to 100 points, and needs rows to check.")
+        drop = allowed_drop(max_drop, check)
         declared = {} if classes is None else _declared(classes)
         with self._writing:
             # The first of these that is given settles a new model's columns and encoder.
@@ -167,9 +165,8 @@ class Model(Reviewer):
                     _learn_pool(draft, unlabelled, source)
                 comparison = None
                 if check is not None and before.labels and draft.state is not before:
-                    checked = replayable(reader.read(check, check_labels))
+                    checked = Encoded(reader.read(check, check_labels))
                     comparison = compare(before, draft.state, checked)
-                    drop = MAX_DROP if max_drop is None else max_drop
                     require_harmless(comparison, drop, checked.name)
                 return sample.report(before, draft.state, lesson, comparison)
 

@@ -9,16 +9,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from perdure.analysis.answers import Answers, Prediction, answers_for
+from perdure.analysis.answers import Answers, Prediction, answers_for, for_every_row
 from perdure.analysis.audit import ROWS_LISTED, Audit, audit
-from perdure.analysis.batches import replayable, spans
-from perdure.analysis.calibrating import CalibrationReport, calibrate
-from perdure.analysis.comparison import compare
-from perdure.analysis.embedding import save_features
-from perdure.analysis.evaluation import Evaluation, evaluate
-from perdure.analysis.sorting import sorted_into
-from perdure.analysis.suggestions import Suggestions, suggest, suggest_new, without_rows_of
-from perdure.classifier import Classifier, starting_point, warn
+from perdure.analysis.batches import Encoded
+from perdure.analysis.calibrate import CalibrationReport, calibrate
+from perdure.analysis.compare import compare
+from perdure.analysis.evaluate import Evaluation, evaluate, warn_all_taught
+from perdure.analysis.explain import Explanations, explain
+from perdure.analysis.suggest import Suggestions, suggest
+from perdure.classifier import Classifier, Draft, starting_point, warn
 from perdure.core.calibration import stale_notice
 from perdure.core.changes import Calibrate
 from perdure.core.state import Event, State
@@ -28,6 +27,7 @@ from perdure.data.sources import Data
 from perdure.data.spreadsheets import UNSURE
 from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureError, unknown
+from perdure.export.rows import save_features, sorted_into
 from perdure.learners.base import whole_number
 from perdure.progress import Progress
 from perdure.storage import PathLike
@@ -63,10 +63,6 @@ class Reviewer(Classifier):
                 or after `unknown`. Nothing is overwritten.
         """
         state = self._taught
-        if min_confidence is not None and not 0 <= min_confidence <= 1:
-            raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
-        if top < 1:
-            raise PerdureError(f"top must be at least 1, not {top}.")
         warn_if_stale(state)
         source = self.read(data, None, "ignored", **reading)
         answers = answers_for(state, source, top, min_confidence, novelty)
@@ -83,33 +79,41 @@ class Reviewer(Classifier):
 
     def predict_proba(self, data: Data, **reading: Any) -> np.ndarray:
         """Probabilities [rows, classes]. A row that cannot be used has NaN."""
-        state, parts = self._taught, []
-        for chunk in self.read(data, None, "ignored", **reading).chunks():
-            rows = np.flatnonzero(chunk.usable)
-            parts.append(np.full((len(chunk.usable), len(state.predicted)), np.nan))
-            for span in spans(len(rows), len(state.labels)):
-                parts[-1][rows[span]] = state.probabilities(chunk.features[span])
-        return np.concatenate(parts)
+        state, source = self._taught, self.read(data, None, "ignored", **reading)
+        return for_every_row(state, source, state.probabilities, len(state.predicted))
+
+    def explain(self, data: Data, *, examples: Data | None = None, **reading: Any) -> Explanations:
+        """The words, regions or columns that most favour each row's answer, as a stream.
+
+        `examples` is any data, with labels or without. The taught rows in it that pushed each
+        answer most are then given too. It is read by the model's columns.
+        """
+        state, source = self._taught, self.read(data, None, "ignored", **reading)
+        warn_if_stale(state)
+        taught = None if examples is None else self.read(examples, None, "ignored", cache=True)
+        return explain(state, source, taught)
 
     def evaluate(
         self, data: Data, labels: Labels = None, *, against: Self | None = None, **reading: Any
     ) -> Evaluation:
         """Accuracy, calibration, each class's figures, and precision against coverage.
 
-        `against` is another model, such as an earlier version, to list what was fixed and broken.
+        Taught rows are left out and counted, unless all are. `against` is another model, such as
+        an earlier version, to list what was fixed and broken.
         """
-        state = self._taught
-        warn_if_stale(state)
-        source = self.read(data, labels, "required", **reading)
-        if against is None:
-            return evaluate(state, source)
-        other, source, for_other = against._taught, replayable(source), None
-        if other.multi_label != state.multi_label:
+        warn_if_stale(state := self._taught)
+        if against and against._taught.multi_label != state.multi_label:
             raise PerdureError("The models cannot be compared: only one is a multi-label model.")
+        rows = Encoded(self.read(data, labels, "required", **reading))
+        evaluation = evaluate(state := _recognising(state, rows.source), rows)
+        if evaluation.all_taught:
+            warn_all_taught(rows.name, "These are the figures of taught rows.")
+        if against is None:
+            return evaluation
+        other, theirs = against._taught, None
         if state.description.difference(other.description):
-            for_other = against.read(data, labels, "required", **reading)
-        evaluation = evaluate(state, source)
-        return replace(evaluation, against=compare(other, state, source, for_other))
+            theirs = Encoded(against.read(data, labels, "required", **reading))
+        return replace(evaluation, against=compare(other, state, rows, theirs))
 
     def embed(
         self, data: Data, path: PathLike, labels: Labels = None, **reading: Any
@@ -123,12 +127,8 @@ class Reviewer(Classifier):
 
     def novelty(self, data: Data, **reading: Any) -> np.ndarray:
         """How unlike everything taught each row is, from 0 to 1. An unusable row has NaN."""
-        state, parts = self._taught, []
-        for chunk in self.read(data, None, "ignored", **reading).chunks():
-            parts.append(np.full(len(chunk.usable), np.nan))
-            if chunk.usable.any():
-                parts[-1][chunk.usable] = state.novelty(chunk.features)
-        return np.concatenate(parts)
+        state, source = self._taught, self.read(data, None, "ignored", **reading)
+        return for_every_row(state, source, state.novelty)
 
     def suggest(
         self,
@@ -142,8 +142,8 @@ class Reviewer(Classifier):
         """The `n` rows of an unlabelled pool that are most worth labelling, varied and distinct.
 
         With `new` they are the typical rows of groups that may be classes which the model lacks.
-        An untaught model gives a varied sample. A model keeps no rows, so list in `skip` the data,
-        such as earlier sheets, whose rows are not to be picked again.
+        An untaught model gives a varied sample. Taught rows are never picked, and nor are those
+        of the data in `skip`, such as sheets that are still being filled in.
         """
         n = whole_number("n", n, 1, MOST_LISTED)
         if isinstance(skip, str | os.PathLike):
@@ -151,20 +151,23 @@ class Reviewer(Classifier):
         source = self.read(data, None, "ignored", cache=True, **reading)
         state = self._taught if new else self.state_for(source.description)
         reader = self.holding(state)  # It reads by the pool's columns, if it has none yet.
-        source = without_rows_of(source, (reader.read(one, None, "ignored") for one in skip))
-        return (suggest_new if new else suggest)(state, source, n)
+        return suggest(state, source, n, new, (reader.read(x, None, "ignored") for x in skip))
 
     def audit(
         self, data: Data, labels: Any = None, *, n: int = ROWS_LISTED, **reading: Any
     ) -> Audit:
         """The `n` rows whose labels are likeliest to be wrong, and the classes that look alike.
 
-        Each row is scored by a fresh `exact` learner that was taught all the others. This model
-        lends it only its columns and encoder, if it has any, and stays as it is.
+        Each row is scored by an `exact` learner that was taught all the others. If this model is
+        one, and has a record of all its rows, they count among the others. It stays as it is.
         """
         n = whole_number("n", n, 1, MOST_LISTED)
         source = self.read(data, labels, "required", **reading)
-        return audit(starting_point({"head": "exact"}, source.description, "cpu"), source, n)
+        state = self.state_for(source.description)
+        is_whole = state.stored_bytes is None and not state.unknown_examples
+        if not (is_whole and state.settings.name == "exact" and state.description.identifies_rows):
+            state = starting_point({"head": "exact"}, source.description, "cpu")
+        return audit(state, source, n)
 
     def calibrate(
         self, data: Data, labels: Any = None, *, precision: float | None = None, **reading: Any
@@ -172,7 +175,8 @@ class Reviewer(Classifier):
         """Fit the confidence on labelled rows that were not taught, in place of any earlier fit.
 
         With `precision`, a share such as 0.95, it also stores the thresholds on confidence and
-        novelty that reach it, and `predict` applies them. Rows of untaught classes are errors.
+        novelty that reach it, and `predict` applies them. Rows of untaught classes are errors,
+        and taught rows are left out.
         """
         if precision is not None and not 0 < precision < 1:
             raise PerdureError(
@@ -180,8 +184,10 @@ class Reviewer(Classifier):
             )
         with self._changing() as draft:
             source = self.read(data, labels, "required", **reading)
-            report = calibrate(draft.state, source, precision)
-            draft.apply(Calibrate(report.stored, event=Event.now("calibrate", f"on {source.name}")))
+            report = calibrate(_recognising(draft.state, source), Encoded(source), precision)
+            if not report.all_taught:
+                event = Event.now("calibrate", f"on {source.name}")
+                draft.apply(Calibrate(report.stored, event=event))
         return report
 
     # For the service and the commands
@@ -235,6 +241,12 @@ class Reviewer(Classifier):
             teaching=teaching,
             progress=self.progress,
         )
+
+
+def _recognising(state: State, source: Source) -> State:
+    """To score with: it knows the rows of `source` that were a lesson before there was a record."""
+    draft = Draft(replace(state, stored_bytes=None))
+    return replace(state, record=draft.state.record) if draft.recognise(source) else state
 
 
 def warn_if_stale(state: State) -> None:

@@ -11,8 +11,8 @@ from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from perdure.analysis.calibrating import thresholds
-from perdure.analysis.reliability import Claims
+from perdure.analysis.calibrate import thresholds
+from perdure.analysis.evaluate import Claims
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
@@ -53,7 +53,7 @@ def test_no_threshold_keeps_more_rows_within_wilsons_bound(seed):
     random = np.random.default_rng(seed)
     confidence = random.random(300).round(2)
     right = random.random(300) < confidence**0.3
-    claims = Claims(confidence, right, np.ones(300, bool), 300, False)
+    claims = Claims(confidence, right, np.ones(300, bool))
     least, _ = thresholds(claims, np.zeros(300), 0.8, stats.norm.ppf(0.9))
 
     def holds(kept):
@@ -115,7 +115,7 @@ def test_rows_times_a_thousand_are_novel_and_then_unknown(perdure, tmp_path):
 
 def test_too_few_rows_and_taught_rows_are_pointed_out():
     model = noisy_model()
-    with pytest.raises(PerdureError, match="too few rows to calibrate on: 7"):
+    with pytest.raises(PerdureError, match="too few rows to calibrate on: 6"):
         model.calibrate(*traffic(1, 1))
     with pytest.raises(PerdureError, match="too few rows to show it, which takes 1,641"):
         model.calibrate(*traffic(1, 50), precision=0.999)
@@ -125,10 +125,12 @@ def test_too_few_rows_and_taught_rows_are_pointed_out():
         model.calibrate(*traffic(1), precision=95)
     assert model.info()["calibration"] is None
     with pytest.warns(PerdureWarning, match="21 rows are too few"):
-        model.calibrate(*traffic(1, 3), precision=0.8)
-    with pytest.warns(PerdureWarning, match="were taught"):
-        report = model.calibrate(*blobs(dict.fromkeys("abcdef", 60), **NOISY), precision=0.8)
+        report = model.calibrate(*traffic(1, 3), precision=0.8)
     assert report.stored.max_novelty >= 0.5
+    with pytest.warns(PerdureWarning, match="were taught"):
+        again = model.calibrate(*blobs(dict.fromkeys("abcdef", 60), **NOISY), precision=0.99)
+    assert (again.taught, again.all_taught, again.stored) == (360, True, report.stored)
+    assert model.state.calibration == report.stored
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,7 @@ def test_a_plot_replaces_a_plot_but_not_a_photograph(perdure, tmp_path):
 
 
 def test_thousands_of_classes_are_scored_a_few_rows_at_a_time(monkeypatch):
-    monkeypatch.setattr("perdure.analysis.batches.SCORES_AT_ONCE", 100_000)
+    monkeypatch.setattr("perdure.analysis.answers.SCORES_AT_ONCE", 100_000)
     x = np.random.default_rng(0).normal(size=(2_000, 64))
     model = Model(width=WIDTH)
     model.learn(x, range(2_000))

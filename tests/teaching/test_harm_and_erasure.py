@@ -12,11 +12,11 @@ import pytest
 from inputs import tiny_encoders
 from PIL import Image
 
-from perdure.analysis.comparison import HarmfulLessonError
-from perdure.analysis.sorting import folder_name
+from perdure.analysis.compare import HarmfulLessonError
 from perdure.core.state import State
 from perdure.data.cache import cache_folder
 from perdure.errors import PerdureError
+from perdure.export.rows import folder_name
 from perdure.model import Model
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
 

@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from perdure.analysis import batches, choosing
+from perdure.analysis import answers, batches, suggest
 from perdure.analysis.audit import audit
-from perdure.analysis.shortlist import Shortlist
+from perdure.analysis.batches import Shortlist
 from perdure.classifier import starting_point
 from perdure.errors import PerdureError
 from perdure.features import Block
@@ -43,8 +43,8 @@ def test_picks_come_from_different_clusters_whatever_a_columns_unit():
     x[:, 0] = np.random.default_rng(0).normal(0, 1e6, 50)
     x[::7, 1] = np.nan
     blocks = [Block("numbers", 2), Block("embedding", 4)]
-    assert len(set(y[choosing.worth_labelling(np.tile(x[:, 2:], 3), None, 5)])) == 5
-    assert choosing.worth_labelling(x, None, 5, blocks) == choosing.worth_labelling(
+    assert len(set(y[suggest.worth_labelling(np.tile(x[:, 2:], 3), None, 5)])) == 5
+    assert suggest.worth_labelling(x, None, 5, blocks) == suggest.worth_labelling(
         x * [1e-6, 50, 1, 1, 1, 1], None, 5, blocks
     )
 
@@ -59,7 +59,7 @@ def test_there_are_as_many_picks_as_the_distinct_rows_allow(distinct, n, new):
 
 def test_rows_that_differ_only_by_rounding_are_picked_once():
     pool = np.tile(blobs({"a": 4})[0], (5, 1)) + np.random.default_rng(0).normal(0, 1e-7, (20, 64))
-    rows = choosing.worth_labelling(pool, None, 9, [Block("embedding", 64)])
+    rows = suggest.worth_labelling(pool, None, 9, [Block("embedding", 64)])
     assert sorted(row % 4 for row in rows) == [0, 1, 2, 3]
 
 
@@ -116,7 +116,7 @@ def test_new_classes_come_in_groups_of_their_own_size():
 
 
 def test_doubt_comes_from_a_model_that_was_taught_every_other_row(monkeypatch):
-    monkeypatch.setattr(batches, "SCORES_AT_ONCE", 21)
+    monkeypatch.setattr(answers, "SCORES_AT_ONCE", 21)
     x, y = blobs(dict.fromkeys("abc", 100), spread=3)
     source = Model().read(x, y)
     empty = starting_point({"width": WIDTH, "scaling": "rows"}, source.description, "cpu")
@@ -174,7 +174,7 @@ def test_several_labels_are_audited_and_suggested():
 
 @pytest.mark.parametrize("job", ["suggest", "audit"])
 def test_memory_does_not_grow_with_the_rows(job, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_REPLAYED_ROWS", 1_000)
+    monkeypatch.setattr(batches, "_KEPT_ROWS", 1_000)
     model, peaks = taught({"a": 20, "b": 20}, features=2), []
     getattr(model, job)(*blobs({"a": 5, "b": 5}, features=2)[: 1 + (job == "audit")])  # Imports.
     for rows in (2_500, 7_500):
@@ -189,9 +189,9 @@ def test_memory_does_not_grow_with_the_rows(job, tmp_path, monkeypatch):
 def test_a_network_suggests_but_cannot_tell_what_is_new():
     model, (x, y) = Model("mlp", epochs=1), blobs({"a": 20, "b": 20})
     model.learn(x, y)
-    assert len(model.suggest(x, 3)) == 3
+    assert len(model.suggest(x + 0.01, 3)) == 3
     assert next(iter(model.answers(x, novelty=True))).novelty is None
     assert model.calibrate(*blobs({"a": 99, "b": 99}, 1), precision=0.5).stored.max_novelty == 1
-    for ask in (lambda: model.suggest(x, new=True), lambda: model.novelty(x)):
+    for ask in (lambda: model.suggest(x + 0.01, new=True), lambda: model.novelty(x)):
         with pytest.raises(PerdureError, match="unfamiliar"):
             ask()

@@ -1,1 +1,1 @@
-"""What reads a model's state and changes nothing: answers, evaluations and suggestions."""
+"""What reads a model's state and changes nothing: answers, evaluations and explanations."""

@@ -1,20 +1,82 @@
-"""Predictions, one for every row of the input, and their form as CSV."""
+"""Predictions, one for every row of the input, and the tables in which results are given."""
 
-from collections.abc import Callable, Iterator, Sequence
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from perdure.analysis.batches import spans
-from perdure.analysis.sheets import as_cell, write_sheet
 from perdure.core.state import State
-from perdure.data.rows import Chunk, Source
-from perdure.data.spreadsheets import UNSURE
-from perdure.errors import PerdureError
+from perdure.data.rows import Rows, Source
+from perdure.data.spreadsheets import UNSURE, inert
+from perdure.errors import PerdureError, import_extra
+from perdure_runtime.cells import column_key
+
+SCORES_AT_ONCE = 1 << 22
 
 Prediction = Any
 """A class's name, or from a multi-label model a list of names, the most probable first."""
+Lines = tuple[Sequence[str], Iterable[Sequence[Any]]]
+"""A table's header and its rows."""
+
+
+class Table:
+    """A result with a line for each row: the input's cells, and then what was found."""
+
+    def _lines(self) -> Lines:
+        raise NotImplementedError
+
+    def write_csv(self, file: TextIO) -> None:
+        """Write what the command prints. Once it is filled in or corrected, `learn` takes it."""
+        write_sheet(file, *self._lines())
+
+    def to_frame(self) -> Any:
+        """The same as a pandas data frame, with None where there is no label."""
+        header, lines = self._lines()
+        return import_extra("pandas", "frames").DataFrame(list(lines), columns=list(header))
+
+    def _repr_html_(self) -> str:
+        from perdure.analysis.markup import table_html
+
+        return table_html(*self._lines())
+
+
+def header_of(header: Sequence[str], added: Sequence[str]) -> list[str]:
+    """The input's columns and then the `added` ones. Its own `label` becomes `input_label`."""
+    ours, names = {column_key(name) for name in added}, []
+    taken = ours | {column_key(name) for name in header}
+    for name in header:
+        if column_key(name) in ours:
+            while column_key(name) in taken:
+                name = f"input_{name}"
+        names.append(name)
+    return [*names, *added]
+
+
+def write_sheet(file: TextIO, header: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
+    lines = iter(lines)
+    first = list(islice(lines, 1))  # Most mistakes show here, before anything is written.
+    cells = ([inert(as_cell(one)) for one in line] for line in chain([header], first, lines))
+    csv.writer(_UnixLines(file)).writerows(cells)
+
+
+def as_cell(value: Any) -> str:
+    """A text, a figure, or several of them, such as all of a row's labels."""
+    if isinstance(value, list | tuple):
+        return "|".join(map(as_cell, value))
+    return f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+@dataclass(frozen=True)
+class _UnixLines:
+    """Ends rows with LF alone. Told to do that, `csv` would leave a CR inside a cell unquoted."""
+
+    file: TextIO
+
+    def write(self, row: str) -> None:
+        self.file.write(row[:-2] + "\n")
 
 
 class _Fields(NamedTuple):
@@ -32,15 +94,22 @@ class Answer(_Fields):
             fails a threshold or is unusable.
         ranking: the `top` classes with their probabilities, and in a multi-label model at least
             those in `label`. It is empty for an unusable row, such as a broken picture.
+        confidence: the probability of the best class, or that of each label in the list.
         novelty: how unlike everything taught the row is, from 0 to 1. None unless it was asked
             for and the learner can tell.
     """
 
     novelty: float | None = None
 
+    @property
+    def confidence(self) -> float | list[float] | None:
+        if isinstance(self.label, list):
+            return [probability for _, probability in self.ranking[: len(self.label)]]
+        return self.ranking[0][1] if self.ranking else None
+
 
 @dataclass(frozen=True)
-class Answers:
+class Answers(Table):
     """Iterates over an `Answer` for each row, reading the data as it goes.
 
     Attributes:
@@ -55,77 +124,62 @@ class Answers:
     min_confidence: float
     max_novelty: float = 1.0
     novelty: bool = False
-    _watch: Callable[[Chunk, list[Answer]], None] | None = None
+    _watch: Callable[[Rows, list[Answer]], None] | None = None
 
     def __iter__(self) -> Iterator[Answer]:
-        for chunk in self._source.chunks():
-            scored = (
-                found
-                for span in spans(len(chunk.features), len(self._state.labels))
-                for found in self._scored(chunk.features[span])
-            )
-            answers = []
-            for cells, usable in zip(chunk.cells, chunk.usable, strict=True):
-                label, ranking, novelty = next(scored) if usable else (None, [], None)
-                answers.append(Answer(cells, label, ranking))
-                if self.novelty:
-                    answers[-1].novelty = novelty
+        for rows in self._source.rows():
+            answers = self._for_rows(rows, self._source.featurise(rows.take(rows.usable)))
             if self._watch:
-                self._watch(chunk, answers)
+                self._watch(rows, answers)
             yield from answers
 
-    def _scored(
-        self, features: np.ndarray
-    ) -> Iterator[tuple[Prediction | None, list[tuple[str, float]], float | None]]:
-        state, novelties = self._state, None
-        names, probabilities = state.class_names, state.probabilities(features)
-        if self.novelty or self.max_novelty < 1:
-            novelties = novelty_or_none(state, features)
-        given = np.zeros(len(features), int)
-        if state.multi_label:
-            given = (probabilities >= label_threshold(self.min_confidence)).sum(1)
-        best = _ranked(probabilities, max(self.top, given.max()))
-        for outputs, values, count, novelty in zip(
-            best.tolist(),
-            np.take_along_axis(probabilities, best, 1).tolist(),
-            given.tolist(),
-            [None] * len(features) if novelties is None else novelties.tolist(),
-            strict=True,
-        ):
-            ranking = [(names[output], p) for output, p in zip(outputs, values, strict=True)]
-            if state.multi_label:
-                yield (
-                    [name for name, _ in ranking[:count]],
-                    ranking[: max(self.top, count)],
-                    novelty,
-                )
-            elif values[0] >= self.min_confidence and (novelty or 0) <= self.max_novelty:
-                yield ranking[0][0], ranking, novelty
-            else:
-                yield None, ranking, novelty
+    def _for_rows(self, rows: Rows, features: np.ndarray) -> list[Answer]:
+        """`features` are those of the usable rows."""
+        answers = [Answer(cells, None, []) for cells in rows.cells]
+        state, names, usable = self._state, self._state.class_names, np.flatnonzero(rows.usable)
+        for span in spans(len(usable), len(state.labels)):
+            probabilities, novelty = state.probabilities(features[span]), None
+            if self.novelty or self.max_novelty < 1:
+                novelty = novelty_or_none(state, features[span])
+            counts = labels_given(
+                state, probabilities, self.min_confidence, self.max_novelty, novelty
+            ).sum(1)
+            best = ranked(probabilities, max(self.top, counts.max()))
+            shares = np.take_along_axis(probabilities, best, 1).tolist()
+            found = zip(usable[span].tolist(), best.tolist(), shares, counts.tolist(), strict=True)
+            for at, (row, outputs, values, count) in enumerate(found):
+                ranking = [(names[output], p) for output, p in zip(outputs, values, strict=True)]
+                given = [name for name, _ in ranking[:count]]
+                label = given if state.multi_label else next(iter(given), None)
+                answers[row] = Answer(rows.cells[row], label, ranking[: max(self.top, count)])
+                if self.novelty and novelty is not None:
+                    answers[row].novelty = float(novelty[at])
+        return answers
 
     def write_csv(self, file: TextIO, unknown: str = UNSURE) -> None:
         """The input's columns, `label`, `confidence` and any `novelty`, then `label_2` and on."""
-        state = self._state
         self.require_free(unknown)
+        write_sheet(file, *self._lines(unknown))
+
+    def _lines(self, unknown: str | None = None) -> Lines:
         if self.novelty:  # A learner that cannot tell says so here.
-            state.novelty(np.zeros((1, state.description.n_features)))
+            self._state.novelty(np.zeros((1, self._state.description.n_features)))
         added = ["label", "confidence", *["novelty"] * self.novelty]
         added += [f"{part}_{n}" for n in range(2, self.top + 1) for part in ("label", "confidence")]
 
-        def line(answer: Answer) -> list[str]:
+        def line(answer: Answer) -> list[Any]:
             cells, label, ranking = answer
             if not ranking:
-                return [*cells, *[""] * len(added)]
-            shown = ranking[: len(label) if isinstance(label, list) else 1]
-            found = [unknown if label is None else as_cell(label)]
-            found.append(as_cell([f"{p:.4f}" for _, p in shown]))
-            if self.novelty:
-                found.append(f"{answer.novelty:.4f}")
-            others = (part for name, p in ranking[1 : self.top] for part in (name, f"{p:.4f}"))
-            return [*cells, *found, *others]
+                return [*cells, *[None] * len(added)]
+            found = [unknown if label is None else label, answer.confidence]
+            return [
+                *cells,
+                *found,
+                *[answer.novelty] * self.novelty,
+                *chain(*ranking[1 : self.top]),
+            ]
 
-        write_sheet(file, self._source.header, added, map(line, self))
+        return header_of(self._source.header, added), map(line, self)
 
     def require_free(self, unknown: str) -> None:
         """Refuse a word for unanswered rows that is also the name of a class."""
@@ -138,13 +192,40 @@ class Answers:
 
 
 def answers_for(
-    state: State, source: Source, top: int, min_confidence: float | None, novelty: bool
+    state: State,
+    source: Source,
+    top: int = 1,
+    min_confidence: float | None = None,
+    novelty: bool = False,
 ) -> Answers:
     """With the stored thresholds, unless `min_confidence` replaces them."""
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
+    if top < 1:
+        raise PerdureError(f"top must be at least 1, not {top}.")
     stored, top = state.calibration, min(top, len(state.predicted))
     if min_confidence is None:
         return Answers(state, source, top, stored.min_confidence, stored.max_novelty, novelty)
     return Answers(state, source, top, min_confidence, 1.0, novelty)
+
+
+def for_every_row(
+    state: State, source: Source, score: Callable[[np.ndarray], np.ndarray], *shape: int
+) -> np.ndarray:
+    """`score` of each row's features, [rows, *shape]. An unusable row has NaN."""
+    parts = []
+    for rows in source.rows():
+        usable, features = np.flatnonzero(rows.usable), source.featurise(rows.take(rows.usable))
+        parts.append(np.full((len(rows), *shape), np.nan))
+        for span in spans(len(usable), len(state.labels)):
+            parts[-1][usable[span]] = score(features[span])
+    return np.concatenate(parts)
+
+
+def spans(rows: int, classes: int) -> Iterator[slice]:
+    """Runs of rows that are few enough to score against any number of classes."""
+    step = max(1, SCORES_AT_ONCE // max(classes, 1))
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 def label_threshold(min_confidence: float) -> float:
@@ -152,20 +233,38 @@ def label_threshold(min_confidence: float) -> float:
     return min_confidence or 0.5
 
 
-def chosen(state: State, probabilities: np.ndarray) -> list[Prediction]:
-    """Each row's answer, with no row left unanswered."""
-    names = state.class_names
-    if not state.multi_label:
-        return [names[output] for output in probabilities.argmax(1).tolist()]
-    counts = (probabilities >= label_threshold(state.calibration.min_confidence)).sum(1)
-    ranked = zip(_ranked(probabilities, counts.max()).tolist(), counts, strict=True)
-    return [[names[output] for output in outputs[:count]] for outputs, count in ranked]
+def labels_given(
+    state: State,
+    probabilities: np.ndarray,
+    min_confidence: float,
+    max_novelty: float = 1.0,
+    novelty: np.ndarray | None = None,
+) -> np.ndarray:
+    """bool [rows, classes]: what each row is answered with, under these thresholds."""
+    if state.multi_label:
+        return probabilities >= label_threshold(min_confidence)
+    is_answered = probabilities.max(1) >= min_confidence
+    if novelty is not None:
+        is_answered &= novelty <= max_novelty
+    given = np.zeros(probabilities.shape, bool)
+    given[np.arange(len(given)), probabilities.argmax(1)] = is_answered
+    return given
+
+
+def labels_guessed(state: State, probabilities: np.ndarray) -> np.ndarray:
+    """`labels_given`, with no row left unanswered."""
+    return labels_given(state, probabilities, state.multi_label * state.calibration.min_confidence)
 
 
 def best_guesses(state: State, features: np.ndarray) -> list[Prediction]:
-    """`chosen`, for any number of rows."""
-    parts = (features[span] for span in spans(len(features), len(state.labels)))
-    return [one for part in parts for one in chosen(state, state.probabilities(part))]
+    """Each row's answer, with no row left unanswered."""
+    names, guesses = state.class_names, []
+    for span in spans(len(features), len(state.labels)):
+        probabilities = state.probabilities(features[span])
+        counts = labels_guessed(state, probabilities).sum(1)
+        best = zip(ranked(probabilities, counts.max()).tolist(), counts, strict=True)
+        guesses += [[names[output] for output in outputs[:count]] for outputs, count in best]
+    return guesses if state.multi_label else [name for (name,) in guesses]
 
 
 def novelty_or_none(state: State, features: np.ndarray) -> np.ndarray | None:
@@ -175,7 +274,7 @@ def novelty_or_none(state: State, features: np.ndarray) -> np.ndarray | None:
         return None
 
 
-def _ranked(probabilities: np.ndarray, top: int) -> np.ndarray:
+def ranked(probabilities: np.ndarray, top: int) -> np.ndarray:
     """The `top` most probable outputs of each row. Of equal ones, the first comes first."""
     if top > 16:
         return np.argsort(-probabilities, 1, kind="stable")[:, :top]
@@ -183,5 +282,5 @@ def _ranked(probabilities: np.ndarray, top: int) -> np.ndarray:
     best = np.empty((len(rows), top), np.int64)
     for rank in range(top):  # A few passes cost far less than sorting thousands of classes.
         best[:, rank] = left.argmax(1)
-        left[rows, best[:, rank]] = -1
+        left[rows, best[:, rank]] = -np.inf
     return best

@@ -3,16 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 
-from perdure.analysis.answers import Prediction
-from perdure.analysis.batches import Batch, batches, columns_of, marked, replayable
-from perdure.analysis.sheets import as_cell, write_sheet
-from perdure.analysis.shortlist import Shortlist
+from perdure.analysis.answers import Lines, Prediction, Table, header_of
+from perdure.analysis.batches import Batch, Encoded, Shortlist, marked
 from perdure.core.changes import Teach, apply
 from perdure.core.lessons import Lesson
+from perdure.core.record import Names
 from perdure.core.state import State
 from perdure.data.labels import RowLabel
 from perdure.data.rows import Source
@@ -50,8 +49,10 @@ class Lookalikes(NamedTuple):
     overlap: float
 
 
-class Audit(list[Suspect]):
+class Audit(Table, list[Suspect]):
     """A list of `Suspect`, the worst first.
+
+    As a table it has the input's columns, and then `likely` and `doubt`.
 
     Attributes:
         examples: all the rows that were scored, listed or not.
@@ -66,27 +67,24 @@ class Audit(list[Suspect]):
         # A folder or a list has its labels apart from its rows.
         self._label = [] if label in self._header else [label or "label"]
 
-    def write_csv(self, file: TextIO) -> None:
-        """The input's columns, then `likely` and `doubt`. Once corrected, `learn` takes it."""
-        lines = (
-            [*cells, *[as_cell(label)] * len(self._label), as_cell(likely), f"{doubt:.4f}"]
-            for _, cells, label, likely, doubt in self
-        )
-        write_sheet(file, self._header, [*self._label, "likely", "doubt"], lines)
+    def _lines(self) -> Lines:
+        lines = ([*cells, *[label] * len(self._label), *found] for _, cells, label, *found in self)
+        return header_of(self._header, [*self._label, "likely", "doubt"]), lines
 
 
-def audit(untaught: State, source: Source, n: int) -> Audit:
-    """Teach all rows, and then score each as if it alone had been left out."""
-    source = replayable(source)
-    state = apply(untaught, Teach(Lesson(untaught, source)))
+def audit(start: State, source: Source, n: int) -> Audit:
+    """Teach `start` the rows that it lacks, and score each row as if it alone had been left out."""
+    data = Encoded(source)
+    state = apply(start, Teach(Lesson(start, data.as_source())))
     names, result = state.class_names, Audit(source)
     if len(names) < 2 and not state.multi_label:
         raise PerdureError(f"{source.name} has only one class, so no other label can be likelier.")
-    columns, overlaps = columns_of(names), _Overlaps(len(names))
+    overlaps = _Overlaps(len(names))
     worst: Shortlist[tuple[int, Sequence[str], RowLabel, Prediction]] = Shortlist(n)
-    for batch in batches(source, len(names)):
-        scores = state.left_out(batch.features, batch.labels, batch.weights)
-        truth = marked(batch.labels, columns)
+    for batch in data.without((), state):
+        labels = batch.labels(state)
+        scores = state.left_out(batch.features, labels, _with_copies(state, batch, labels))
+        truth = marked(labels, names)
         likely: list[Prediction]
         if state.multi_label:
             doubt = np.where(truth, 1 - scores, scores).max(1)
@@ -103,10 +101,20 @@ def audit(untaught: State, source: Source, n: int) -> Audit:
     return result
 
 
+def _with_copies(state: State, batch: Batch, labels: list[Names]) -> np.ndarray | None:
+    """The weight of each row and its copies, which go together or would vouch for each other."""
+    if not state.description.identifies_rows:
+        return batch.rows.weights
+    found, weights = state.record.find(batch.keys), defaultdict[tuple[int, Names], float](float)
+    for key, label, weight in zip(found.key.tolist(), found.label, found.weight, strict=True):
+        weights[key, state.record.labels[label].now] += max(weight, 0)
+    return np.array([weights[row] for row in zip(batch.keys.tolist(), labels, strict=True)])
+
+
 def _kept(
     batch: Batch, likely: list[Prediction], row: int
 ) -> tuple[int, Sequence[str], RowLabel, Prediction]:
-    return int(batch.rows[row]), batch.cells[row], batch.labels[row], likely[row]
+    return int(batch.indices[row]), batch.cells[row], (batch.rows.labels or ())[row], likely[row]
 
 
 class _Overlaps:

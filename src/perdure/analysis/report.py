@@ -7,9 +7,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from perdure.analysis.answers import best_guesses, novelty_or_none
-from perdure.analysis.batches import columns_of, spans
-from perdure.analysis.comparison import Comparison
+from perdure.analysis.answers import best_guesses, novelty_or_none, spans
+from perdure.analysis.compare import Comparison
 from perdure.core.changes import Part
 from perdure.core.lessons import Lesson
 from perdure.core.state import State, as_count
@@ -153,7 +152,7 @@ def _scored(before: State, after: State, sample: dict[str, list[np.ndarray]]) ->
     answered = zip(labels, best_guesses(after, features), strict=True)
     recognised = {label for label, answer in answered if answer == label}
     confusions, duplicates, foreseen = [], {}, {}
-    old, columns = before.class_names, columns_of(before.class_names)
+    old, columns = before.class_names, {name: at for at, name in enumerate(before.class_names)}
     if old:
         parts = spans(len(features), len(before.labels))
         rows = (row for span in parts for row in before.probabilities(features[span]))

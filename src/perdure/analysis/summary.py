@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
-from perdure.analysis.sheets import as_cell, write_sheet
+from perdure.analysis.answers import Lines, Table, header_of
+from perdure.analysis.batches import with_whole_paths
 from perdure.core.calibration import calibration_facts
 from perdure.core.record import Entries, row_keys
 from perdure.core.state import Event, State, quoted
-from perdure.data.rows import Rows, Source
+from perdure.data.rows import Source
 from perdure_runtime.cells import column_key
 
 LESSONS_LISTED = 1_000
@@ -85,8 +85,11 @@ class TaughtRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TaughtRows:
-    """Iterates over a `TaughtRow` for each row, reading the data as it goes."""
+class TaughtRows(Table):
+    """Iterates over a `TaughtRow` for each row, reading the data as it goes.
+
+    As a table it has the input's columns, and then `label`, `time`, `source`, `by` and `replaced`.
+    """
 
     _state: State
     _rows: Source
@@ -101,7 +104,8 @@ class TaughtRows:
             keys = row_keys(self._rows, rows)
             found = state.record.find(keys[rows.usable])
             firsts, stops = (found.key.searchsorted(keys, side) for side in ("left", "right"))
-            for cells, first, stop in zip(_with_whole_paths(rows), firsts, stops, strict=True):
+            shown = with_whole_paths(self._rows, rows)
+            for cells, first, stop in zip(shown, firsts, stops, strict=True):
                 at = first
                 if stop - first > 1:  # Rows that look alike share their entries out in turn.
                     key = int(found.key[first])
@@ -129,27 +133,12 @@ class TaughtRows:
         now, before = label(found.label[at]), label(found.replaced[at])
         return TaughtRow(cells, now, event.time, event.origin, by, before)
 
-    def write_csv(self, file: TextIO) -> None:
-        """The input's columns, and then `label`, `time`, `source`, `by` and `replaced`."""
+    def _lines(self) -> Lines:
         # `learn` is to take the edited sheet's `label`, and not the column that it remembers.
         remembered = column_key(self._state.description.label or "label")
         header = [f"input_{x}" if column_key(x) == remembered else x for x in self._rows.header]
-        lines = (
-            [*cells, *("[]" if value == [] else as_cell(value) for value in values)]
-            for cells, *values in self
-        )
-        write_sheet(file, header, TaughtRow._fields[1:], lines)  # type: ignore[arg-type]
-
-
-def _with_whole_paths(rows: Rows) -> Iterator[Sequence[str]]:
-    """A sheet of pictures can then be saved in any folder, and still be taught."""
-    for at, cells in enumerate(rows.cells):
-        paths = {x[at].name: x[at] for x in rows.inputs if isinstance(x[at], Path)}
-        yield (
-            [str(paths[n].absolute()) if (n := Path(x).name) in paths else x for x in cells]
-            if paths
-            else cells
-        )
+        lines = ([*cells, *("[]" if x == [] else x for x in values)] for cells, *values in self)
+        return header_of(header, TaughtRow._fields[1:]), lines
 
 
 @dataclass(frozen=True)

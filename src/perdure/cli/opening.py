@@ -49,12 +49,14 @@ def editing(
 
 
 @contextmanager
-def using(path: Path | None, device: str = "cpu", bar: bool = True) -> Iterator["Model"]:
+def using(
+    path: Path | None, device: str = "cpu", bar: bool = True, whole: bool = False
+) -> Iterator["Model"]:
     """Yield the model at `path` to ask but not to change, or an untaught one."""
     from perdure.model import Model
 
     with ExitStack() as stack:
-        model = Model.load(path, device, to_predict=True) if path else Model(device=device)
+        model = Model.load(path, device, to_predict=not whole) if path else Model(device=device)
         if bar:
             model.progress = stack.enter_context(progress_bar())
         yield model

@@ -1,6 +1,7 @@
 """The commands that judge a model or its data: what is right, what to label, what to doubt."""
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from typer import Option
 from perdure.cli import review_output as output
 from perdure.cli.opening import AsJson, DataPath, Device, Like, ModelPath, editing, using
 from perdure.cli.teaching_flags import with_reading
-from perdure.cli.teaching_output import csv_stream
+from perdure.cli.teaching_output import counted, csv_stream
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError
 
@@ -40,7 +41,7 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score MODEL on labelled DATA, class by class, and plot its confusions and reliability."""
-    from perdure.analysis.plot_files import check_format
+    from perdure.analysis.plots import check_format
     from perdure.model import Model
 
     if plot:
@@ -88,9 +89,7 @@ def suggest(
     ] = False,
     skip: Annotated[
         list[Path] | None,
-        Option(
-            metavar="DATA", help="Rows not to pick, such as an earlier sheet. It can be repeated."
-        ),
+        Option(metavar="DATA", help="Rows not to pick, beside taught ones. It can be repeated."),
     ] = None,
     device: Device = "auto",
     *,
@@ -100,6 +99,37 @@ def suggest(
     with using(path, device) as model:
         suggestions = model.suggest(data, n, new=new, skip=skip or (), **reading)
     suggestions.write_csv(csv_stream())
+    if suggestions.taught:
+        say(f"Left out {counted(suggestions.taught, 'taught row')}.")
+
+
+@app.command(rich_help_panel=_PANEL)
+@with_reading
+def explain(
+    path: ModelPath,
+    data: DataPath,
+    examples: Annotated[
+        Path | None,
+        Option(metavar="DATA", help="Also give the taught rows in this that pushed each answer."),
+    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also draw them on a page.")] = None,
+    unknown: Annotated[str, Option(help="The label of a row that is not answered.")] = "unknown",
+    device: Device = "auto",
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Print CSV with each row's answer, and the words, regions or columns that favour it."""
+    from perdure.analysis.markup import require_page_name
+
+    if html:
+        require_page_name(html)
+    with using(path, device, bar=not sys.stdout.isatty(), whole=bool(examples)) as model:
+        found = model.explain(data, examples=examples, **reading)
+        found = found.kept() if html else found
+        found.write_csv(csv_stream(), unknown)
+    if html:
+        found.write_html(html)
+        say(f"The page is in {html}.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -113,7 +143,7 @@ def audit(
     reading: dict[str, Any],
 ) -> None:
     """Print CSV with the rows of DATA, from the label that is likeliest to be wrong downwards."""
-    with using(like, device) as model:
+    with using(like, device, whole=True) as model:
         found = model.audit(data, n=n, **reading)
     found.write_csv(csv_stream())
     output.say_audit(found)

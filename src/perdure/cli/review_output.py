@@ -4,22 +4,27 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from perdure.cli.teaching_output import CLASSES_NAMED, counted, show, summary_of, with_counts
+from perdure.cli.teaching_output import CLASSES_NAMED, counted, show, with_counts
 from perdure.cli.terminal import print_table, say
 
 if TYPE_CHECKING:
     from perdure.analysis.audit import Audit
-    from perdure.analysis.calibrating import CalibrationReport
-    from perdure.analysis.comparison import Comparison
-    from perdure.analysis.evaluation import Evaluation
+    from perdure.analysis.calibrate import CalibrationReport
+    from perdure.analysis.compare import Comparison
+    from perdure.analysis.evaluate import ClassFigures, Evaluation
 
 CUTS_SHOWN = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 BROKEN_SHOWN = 10
 _ROW_CHARACTERS = 80
+_UNDER_THRESHOLDS = ["Answers right %", "Rows answered %"]
 
 
 def _percent(share: float | None) -> str:
     return "–" if share is None else f"{100 * share:.1f}"
+
+
+def _under_thresholds(one: "ClassFigures") -> list[str]:
+    return [_percent(one.stored_precision), _percent(one.stored_coverage)]
 
 
 def show_evaluation(evaluation: "Evaluation") -> None:
@@ -35,28 +40,20 @@ def show_evaluation(evaluation: "Evaluation") -> None:
             taken_for(name),
             f"{one.examples:,}",
             *map(_percent, (one.recall, one.precision, one.f1)),
+            *_under_thresholds(one) * bool(evaluation.stored_cut),
         )
         for name, one in evaluation.classes.items()
         if one.f1 is not None
     ]
     header = ["Class", "Most often taken for", "Examples", "Recall %", "Precision %", "F1 %"]
+    header += _UNDER_THRESHOLDS * bool(evaluation.stored_cut)
     _print_classes(evaluation, header, rows)
     if evaluation.untaught:
         show("\nThese labels are not among the model's classes, and are left out of the figures:")
         apart = [(name, taken_for(name), f"{n:,}") for name, n in evaluation.untaught.items()]
         _print_classes(evaluation, ["Untaught label", *header[1:3]], apart)
     _show_cuts(evaluation)
-    examples = counted(evaluation.examples, "example")
-    headline = f"Accuracy {evaluation.accuracy:.1%} on {examples}"
-    if evaluation.multi_label:
-        headline = (
-            f"Micro F1 {evaluation.micro_f1:.3f} and macro F1 {evaluation.macro_f1:.3f} on "
-            f"{examples}; all labels right in {evaluation.accuracy:.1%}"
-        )
-    show(
-        f"\n{headline}; mean recall {evaluation.balanced_accuracy:.1%}; "
-        f"calibration error {evaluation.calibration_error:.3f}."
-    )
+    show(f"\n{evaluation}")
     if evaluation.against:
         _show_comparison(evaluation.against)
 
@@ -77,7 +74,8 @@ def _show_cuts(evaluation: "Evaluation") -> None:
     if evaluation.multi_label:
         named = named[1:]
     if evaluation.stored_cut:
-        named.append(("The stored thresholds", evaluation.stored_cut))
+        name = "While the calibration is stale" if evaluation.stale else "The stored thresholds"
+        named.append((name, evaluation.stored_cut))
     rows = [(name, _percent(cut.precision), _percent(cut.coverage)) for name, cut in named]
     show("")
     covered = "Recall %" if evaluation.multi_label else "Coverage %"
@@ -85,9 +83,9 @@ def _show_cuts(evaluation: "Evaluation") -> None:
 
 
 def _show_comparison(comparison: "Comparison") -> None:
-    from perdure.analysis.sheets import as_cell
+    from perdure.analysis.answers import as_cell
 
-    show(f"\nAgainst the other model. {summary_of(comparison)}")
+    show(f"\nAgainst the other model. {comparison}")
     fixed, broken = Counter(comparison.fixed), Counter(comparison.broken)
     if changed := sorted(fixed | broken, key=lambda c: (fixed[c] - broken[c], -broken[c], c)):
         show("")
@@ -106,27 +104,39 @@ def _short(text: str) -> str:
 
 
 def show_calibration(report: "CalibrationReport") -> None:
-    stored = report.stored
+    stored, cut = report.stored, report.cut
+    if report.all_taught:
+        show(
+            f"Nothing was fitted. On {counted(report.taught, 'taught row')} the calibration error "
+            f"is {report.error_before:.3f}."
+        )
+        return
+    if cut:
+        held = [(name, one) for name, one in report.classes.items() if one.f1 is not None]
+        held.sort(key=lambda pair: (pair[1].stored_precision is None, pair[1].stored_precision))
+        rows = [(name, f"{one.examples:,}", *_under_thresholds(one)) for name, one in held]
+        print_table(["Class", "Examples", *_UNDER_THRESHOLDS], rows)
+        show("")
     untaught = f", {report.untaught:,} of them of untaught classes" * bool(report.untaught)
     show(
         f"Calibrated on {counted(stored.rows, 'row')}{untaught}. Temperature "
         f"{stored.temperature:.2f}; calibration error from {report.error_before:.3f} to "
         f"{report.error_after:.3f}."
+        + f" Taught rows left out: {report.taught:,}."
+        * bool(report.taught)
     )
-    if report.cut:
-        needs = [f"a confidence of at least {stored.min_confidence:.4f}"] * (
-            stored.min_confidence > 0
-        )
-        needs += [f"a novelty of at most {stored.max_novelty:.4f}"] * (stored.max_novelty < 1)
-        show(f"An answer now needs {' and '.join(needs) or 'no threshold'}.")
-        show(
-            f"On these rows that gives a precision of {_percent(report.cut.precision)}% and a "
-            f"coverage of {_percent(report.cut.coverage)}%."
-            + " Expect less wherever untaught classes turn up."
-            * (not report.untaught)
-        )
-    else:
+    if not cut:
         show("No threshold is stored. --precision SHARE chooses some.")
+        return
+    needs = [f"a confidence of at least {stored.min_confidence:.4f}"] * (stored.min_confidence > 0)
+    needs += [f"a novelty of at most {stored.max_novelty:.4f}"] * (stored.max_novelty < 1)
+    show(f"An answer now needs {' and '.join(needs) or 'no threshold'}.")
+    show(
+        f"On these rows that gives a precision of {_percent(cut.precision)}% and a coverage of "
+        f"{_percent(cut.coverage)}%."
+        + " They are too few to promise it." * stored.is_estimate
+        + " Expect less wherever untaught classes turn up." * (not report.untaught)
+    )
 
 
 def say_audit(audit: "Audit") -> None:

@@ -12,7 +12,6 @@ from perdure.cli.terminal import print_table, printable, say
 from perdure.data.notices import listed
 
 if TYPE_CHECKING:
-    from perdure.analysis.comparison import Comparison
     from perdure.analysis.report import LessonReport
     from perdure.analysis.summary import Erasure
     from perdure.data.description import InputDescription
@@ -78,22 +77,13 @@ def show_lesson(report: "LessonReport", description: "InputDescription | None") 
     for new, old in list(report.duplicates.items())[:CLASSES_NAMED]:
         show(f"{new!r} is a likely duplicate of {old!r}. If so, `rename --pool` makes them one.")
     if report.check:
-        show(f"The check passed. {summary_of(report.check)}")
+        show(f"The check passed. {report.check}")
     if report.unrecognised:
         say(
             "Warning: The model does not recognise the examples just taught of "
             f"{listed([*map(repr, report.unrecognised)])}. They may look like another class, or be "
             "too few."
         )
-
-
-def summary_of(comparison: "Comparison") -> str:
-    fixed, broken = sum(comparison.fixed.values()), sum(comparison.broken.values())
-    return (
-        f"From {comparison.before:.1%} to {comparison.after:.1%} on "
-        f"{counted(comparison.examples, 'example')}: {fixed:,} fixed and {broken:,} broken, and "
-        f"{0 - comparison.drop:+.2f} points on the earlier classes."
-    )
 
 
 def show_undo(counts: Mapping[str, float], gone: Sequence[str], erasure: "Erasure | None") -> None:

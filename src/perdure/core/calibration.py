@@ -43,6 +43,7 @@ class Calibration:
         classes: `classes_digest` of the classes that it predicted then.
         relabelled: how many examples have been given another label since.
         outdated: what has changed that no undo brings back, such as "its encoder".
+        is_estimate: whether the rows were too few to show that the thresholds reach `precision`.
         set_aside: while it is stale, the fitted temperature and thresholds.
     """
 
@@ -55,6 +56,7 @@ class Calibration:
     classes: str = ""
     relabelled: float = 0.0
     outdated: str = ""
+    is_estimate: bool = False
     set_aside: tuple[float, float, float] | None = None
 
     def __post_init__(self) -> None:
@@ -122,7 +124,10 @@ def calibration_facts(state: "State") -> dict[str, Any] | None:
     """Plain values for `info` and for a bundle. `precision` is there only while it is promised."""
     fit, stale = state.calibration, staleness(state)
     shown = ("temperature", "min_confidence", "max_novelty", "rows", "examples")
-    promise = {"precision": None if stale else fit.precision, "target": fit.precision}
+    promise = {
+        "precision": None if stale or fit.is_estimate else fit.precision,
+        "target": fit.precision,
+    }
     facts = {name: getattr(fit, name) for name in shown} | promise | {"stale": stale}
     return facts if fit.rows else None
 

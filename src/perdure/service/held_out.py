@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from perdure.analysis.answers import best_guesses
-from perdure.analysis.batches import label_set
+from perdure.core.record import names_of
 from perdure.core.state import State
 from perdure.data.rows import Chunk
 from perdure.errors import PerdureError
@@ -39,7 +39,7 @@ class HeldOut:
         if why := state.description.difference(self._source.description):
             raise PerdureError(f"The model does not fit {self._source.name}: {why}.")
         right = [
-            label_set(guess) == label_set(label)
+            names_of(guess) == names_of(label)
             for chunk in self._chunks
             for guess, label in zip(
                 best_guesses(state, chunk.features), chunk.labels or [], strict=True

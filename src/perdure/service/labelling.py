@@ -16,7 +16,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-from perdure.analysis.sheets import as_cell, write_sheet
+from perdure.analysis.answers import as_cell, header_of, write_sheet
 from perdure.core.changes import Part, Teach
 from perdure.core.record import Entries, names_of
 from perdure.core.state import Event, State
@@ -286,7 +286,7 @@ class Labelling:
             for place in np.argsort(view.taught.lesson, kind="stable")
             if (labels := view.labels(place)) is not None
         )
-        write_sheet(file, list(compress(header, kept)), [column], rows)
+        write_sheet(file, header_of(list(compress(header, kept)), [column]), rows)
 
     def write_predictions(self, file: io.StringIO) -> None:
         self._state(model := self._live.taught)

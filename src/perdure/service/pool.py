@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from perdure.analysis import choosing
+from perdure.analysis import suggest
 from perdure.analysis.answers import novelty_or_none
-from perdure.analysis.suggestions import sureness_of
+from perdure.analysis.suggest import sureness_of
 from perdure.core import changes
 from perdure.core.calibration import recheck_calibration
 from perdure.core.lessons import MAX_POOL_ROWS
@@ -185,8 +185,8 @@ class Sampler:
             if len(queue) < ITEMS_SHOWN:
                 others = self._random.permutation(np.setdiff1d(np.flatnonzero(is_open), queue))
                 least_sure = np.argsort(self._sureness[others], kind="stable")
-                rows = others[least_sure[: choosing.candidates(ROUND)]]
-                picks = choosing.worth_labelling(
+                rows = others[least_sure[: suggest.candidates(ROUND)]]
+                picks = suggest.worth_labelling(
                     self._features[rows], self._sureness[rows], ROUND, state.description.blocks
                 )
                 queue += rows[picks].tolist()
@@ -205,7 +205,7 @@ class Sampler:
             novelty = -sureness_of(state, features) if told is None else told
         # A small pool gets few groups, or each would have one item.
         sought = min(GROUPS_SOUGHT, -(-len(rows) // (2 * ITEMS_PER_GROUP)))
-        found = choosing.unfamiliar_groups(
+        found = suggest.unfamiliar_groups(
             features,
             novelty,
             sought * ITEMS_PER_GROUP,
