@@ -1,12 +1,20 @@
+from dataclasses import dataclass
+
 import numpy as np
+import plain
 import pytest
 import torch
+from inputs.tiny_encoders import timm_folder, transformers_folder
+from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
 import perdure
-from perdure.backbones import as_it_asks, augmented, make_backbone
+from perdure.backbones import as_it_asks, augmented, make_backbone, published
 from perdure.bench import extractor
+from perdure.learners.gradient import GradientLearner
+from perdure.learners.neural.adapting import adapted
+from perdure.task import Task
 
 
 @pytest.mark.parametrize("shape", [(16, 8), (16, 8, 3)])
@@ -79,3 +87,121 @@ def test_an_extractor_of_format_1_is_used_as_it_is(tmp_path, monkeypatch):
     save_file(finished.state_dict() | {"epochs": torch.tensor(2)}, tmp_path / "saved")
     loaded = extractor.pretrain(pictures, np.arange(6) % 3, tmp_path / "saved", epochs=2)
     np.testing.assert_array_equal(*(extractor.extract(one, pictures) for one in (loaded, finished)))
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    return {
+        "timm": str(timm_folder(root / "a")),
+        "transformers": str(transformers_folder(root / "b")),
+    }
+
+
+def as_its_library_does(folder, library, picture):
+    import timm
+    import transformers
+
+    if library == "timm":
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+        return model(transform(picture)[None])
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    model = transformers.AutoModel.from_pretrained(folder)
+    return model(**processor(picture, return_tensors="pt")).pooler_output
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_a_pretrained_backbone_gives_its_librarys_features_from_any_picture(folders, library):
+    small = np.random.default_rng(0).integers(40, 216, size=(6, 8, 3), dtype=np.uint8)
+    colour = Image.fromarray(small).resize((64, 48))
+    folder = folders[library]
+    for picture, pixels, tolerance in [
+        (colour, published(folder).crop(colour), 1e-4),
+        (colour, np.asarray(colour), 0.02),  # Pillow rounds to whole levels as it resizes.
+        (colour.convert("L").convert("RGB"), np.asarray(colour.convert("L")), 0.02),
+    ]:
+        found = make_backbone(folder, pixels.shape, "frozen")(
+            torch.tensor(pixels / 255).float().view(1, -1)
+        )
+        wanted = as_its_library_does(folder, library, picture)
+        assert (found - wanted).norm() < tolerance * wanted.norm()
+
+
+def stripes(rows=24):
+    """Faint stripes, upright or lying, under noise."""
+    y, lines = torch.arange(rows) % 2, (torch.arange(32) // 4 % 2).expand(32, -1)
+    noise = torch.rand(rows, 32, 32, generator=torch.Generator().manual_seed(rows))
+    return (0.3 * torch.stack([lines, lines.T])[y] + 0.7 * noise).flatten(1), y
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+@pytest.mark.parametrize("adapt", [None, "frozen", "all"])
+def test_adapt_decides_what_is_trained(folders, library, adapt):
+    how = {"backbone": folders[library], "adapt": adapt, "image_shape": (32, 32)}
+    learner = GradientLearner("mlp", 1024, 2, "ewc", optimizer="adam", **how)
+    before = learner.trained_module().backbone.state_dict()
+    for _ in range(2):
+        learner.learn(Task.of(*stripes(12)))
+    after = learner.trained_module().backbone.state_dict()
+    moved = {"lora_" in name for name in before if not torch.equal(before[name], after[name])}
+    assert moved == {None: {False}, "frozen": set(), "all": {True}}[adapt]
+    resumed, x = GradientLearner("mlp", 1024, 2, "ewc", optimizer="adam", **how), stripes(3)[0]
+    resumed.load_state(learner.state())
+    assert torch.equal(resumed.scores(x), learner.scores(x))
+
+
+def test_an_adapter_parts_the_first_tasks_classes_and_is_the_same_for_a_seed(folders):
+    def parting(backbone):
+        x, y = stripes(40)
+        features = backbone(x)
+        means = torch.stack([features[y == label].mean(0) for label in (0, 1)])
+        return (means[0] - means[1]).norm() / (features - means[y]).norm(dim=1).mean()
+
+    folder, task = folders["transformers"], Task.of(*stripes(64))
+    one, again = (adapted(folder, task, (32, 32), seed=3) for _ in range(2))
+    assert parting(one) == parting(again) > 1.2 * parting(make_backbone(folder, (32, 32), "frozen"))
+    assert not any(weight.requires_grad for weight in one.parameters())
+
+
+class Shifted(nn.Module):
+    def __init__(self, module):
+        super().__init__()
+        self.inner, self.shift = module.requires_grad_(False), nn.Parameter(torch.zeros(1024))
+
+    def forward(self, x):
+        return self.inner(x + self.shift)
+
+
+@dataclass(frozen=True)
+class PixelPrompt(perdure.Method):
+    def wrap(self, module):
+        return Shifted(module)
+
+
+@pytest.mark.parametrize("has_backbone", [True, False])
+def test_a_method_that_wraps_the_module_trains_what_it_adds(folders, has_backbone):
+    how = {"backbone": folders["transformers"], "adapt": "frozen"} if has_backbone else {}
+    learner = GradientLearner("mlp", 1024, 2, PixelPrompt(), image_shape=(32, 32), **how)
+    plain_module, (x, y) = learner.trained_module(), stripes()
+    plain.train(plain_module, [(x[:10], y[:10])], 0.01)
+    learner.learn(Task.of(x[:10], y[:10]))
+    assert learner.settings.seeds_per_stack(learner.problem) == 1
+    assert list(learner.network.parameters) == ["shift"]
+    assert plain_module.shift.any()
+    torch.testing.assert_close(
+        learner.trained_module().shift, plain_module.shift, rtol=1e-3, atol=1e-10
+    )
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"backbone": "convnet", "adapt": "all"}, "needs a pretrained backbone"),
+        ({"adapt": "all"}, "with a backbone"),
+        ({"backbone": "resnet18", "adapt": "some"}, "frozen or all"),
+    ],
+)
+def test_a_mistaken_adapt_is_explained(how, message):
+    with pytest.raises(perdure.PerdureError, match=message):
+        GradientLearner("mlp", 64, 2, image_shape=(8, 8), **how)

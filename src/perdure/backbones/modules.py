@@ -1,14 +1,13 @@
 """Backbones by name, behind a layer that gives flat rows their shape."""
 
-import difflib
-import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from perdure.backbones.resnet import reduced_resnet18
-from perdure.errors import PerdureError, import_extra, unknown
+from perdure.backbones import library
+from perdure.backbones.built_in import BACKBONES
+from perdure.errors import PerdureError
 
 
 class Pictures(nn.Module):
@@ -39,76 +38,38 @@ class Backbone(nn.Module):
         return features.reshape(*x.shape[:-1], -1)
 
 
-def convnet(channels: int) -> nn.Sequential:
-    """Two 3 × 3 convolutions of 32 and 64 channels, each with 2 × 2 max pooling and a ReLU."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in ((channels, 32), (32, 64)):
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten())
+def make_backbone(
+    name: str,
+    image_shape: Sequence[int] | None,
+    adapt: str | None = None,
+    size: int | None = None,
+) -> Backbone:
+    """A built-in, timm or transformers network for pictures of (height, width[, channels]).
 
-
-BACKBONES: dict[str, Callable[[int], nn.Module]] = {
-    "convnet": convnet,
-    "reduced-resnet18": reduced_resnet18,
-}
-"""The built-in backbones, each as a function of the pictures' channels."""
-
-
-def make_backbone(name: str, image_shape: Sequence[int] | None) -> Backbone:
-    """One of `BACKBONES`, or a timm model, for pictures of (height, width[, channels]).
-
-    The weights come from PyTorch's global generator, like any module's. A timm name with a tag,
-    such as `resnet18.a1_in1k`, starts from those published weights.
+    A pretrained one takes levels from 0 to 1, and prepares them as its publisher does, or for
+    another `size`. With `adapt` its own weights are fixed, and unless that is `frozen` it gains
+    a LoRA adapter. New weights come from PyTorch's global generator, like any module's.
 
     >>> make_backbone("reduced-resnet18", (32, 32, 3)).out_features
     160
     """
     pictures = Pictures(image_shape, f"The backbone {name}")
+    shape = (pictures.channels, pictures.height, pictures.width)
     try:
-        body = BACKBONES[name](pictures.channels) if name in BACKBONES else _timm(name, pictures)
-        blank = torch.zeros(1, pictures.channels, pictures.height, pictures.width)
+        if library.is_pretrained(name, adapt):
+            body: nn.Module = library.pretrained(name, adapt, size)
+        else:
+            body = (
+                BACKBONES[name](shape[0]) if name in BACKBONES else library.untrained(name, shape)
+            )
         with torch.no_grad():
-            out_features = body.eval()(blank).numel()
+            out_features = body.eval()(torch.zeros(1, *shape)).numel()
     except (RuntimeError, AssertionError) as error:
         raise PerdureError(
             f"The backbone {name} cannot read pictures of {pictures.width} × {pictures.height}. "
             f"Another image size may do. It said: {error}"
         ) from error
     return Backbone(pictures, body.train(), out_features)
-
-
-class _NeverOneRow(nn.Module):
-    """Doubles a lone training row, which batch norm refuses once it has shrunk to one pixel."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: Tensor) -> Tensor:
-        features: Tensor = self.model(torch.cat([x, x]) if self.training and len(x) == 1 else x)
-        return features[: len(x)]
-
-
-def _timm(name: str, pictures: Pictures) -> nn.Module:
-    if not importlib.util.find_spec("timm") and difflib.get_close_matches(name, BACKBONES):
-        raise unknown("backbone", name, BACKBONES)
-    timm = import_extra("timm", "vision")
-    name = name.removeprefix("timm/")
-    is_published = "." in name
-    known = timm.list_pretrained() if is_published else timm.list_models()
-    if name not in known:
-        nearest = difflib.get_close_matches(name, [*BACKBONES, *known], n=1)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise PerdureError(
-            f"Unknown backbone {name!r}.{hint} Choose {', '.join(BACKBONES)} or a timm model."
-        )
-    arguments: dict[str, object] = {"num_classes": 0, "in_chans": pictures.channels}
-    if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-        arguments["img_size"] = (pictures.height, pictures.width)
-    try:
-        return _NeverOneRow(timm.create_model(name, pretrained=is_published, **arguments))
-    except OSError as error:
-        raise PerdureError(f"The weights of {name} could not be downloaded: {error}") from error
 
 
 def as_it_asks(module: nn.Module, image_shape: Sequence[int] | None) -> nn.Module:

@@ -163,7 +163,9 @@ def build_module(settings: "NetworkSettings", problem: Problem, n_classes: int) 
     width, backbone = problem.n_features, None
     if settings.backbone:
         with private():
-            backbone = make_backbone(settings.backbone, pictures)
+            backbone = make_backbone(
+                settings.backbone, pictures, settings.adapt, settings.image_size
+            )
         width, pictures = backbone.out_features, None
     with private():
         if isinstance(head, HeadSpec):

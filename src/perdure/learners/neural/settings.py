@@ -6,6 +6,7 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
+from perdure.backbones import is_pretrained
 from perdure.errors import PerdureError, unknown
 from perdure.heads import HeadSpec
 from perdure.learners.base import LearnerSettings, Problem, whole_number
@@ -78,6 +79,11 @@ class NetworkSettings(LearnerSettings, NetworkOptions):
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise unknown(name.replace("_", " "), getattr(self, name), choices)
+        if self.adapt not in (None, "frozen", "all") or (self.adapt and not self.backbone):
+            raise PerdureError(
+                f"adapt is {self.adapt!r}, but a network takes frozen or all, with a backbone. "
+                "first is for experiments, and for methods that do not wrap the module."
+            )
         if isinstance(self.spec, HeadSpec):
             spell("head", self.spec.name)
         elif not callable(self.spec):
@@ -174,6 +180,8 @@ class NetworkSettings(LearnerSettings, NetworkOptions):
         # A result that lacks one of these has what is left out here.
         if self.short_batch != "mean":
             changed["short_batch"] = self.short_batch
+        if self.backbone and is_pretrained(self.backbone, self.adapt):
+            changed["backbone_size"] = self.image_size or "published"
         if method.revision:
             changed["revision"] = method.revision
         return {
