@@ -103,7 +103,8 @@ def as_its_library_does(folder, library, picture):
     import transformers
 
     if library == "timm":
-        model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        model.reset_classifier(0)
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         return model(transform(picture)[None])
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
@@ -128,11 +129,11 @@ def test_a_pretrained_backbone_gives_its_librarys_features_from_any_picture(fold
         assert (found - wanted).norm() < tolerance * wanted.norm()
 
 
-def stripes(rows=24):
-    """Faint stripes, upright or lying, under noise."""
-    y, lines = torch.arange(rows) % 2, (torch.arange(32) // 4 % 2).expand(32, -1)
-    noise = torch.rand(rows, 32, 32, generator=torch.Generator().manual_seed(rows))
-    return (0.3 * torch.stack([lines, lines.T])[y] + 0.7 * noise).flatten(1), y
+def noisy(rows=24):
+    """Grey noise, of which one class is a little brighter."""
+    y = torch.arange(rows) % 2
+    noise = torch.rand(rows, 1024, generator=torch.Generator().manual_seed(rows))
+    return 0.05 * y[:, None] + 0.9 * noise, y
 
 
 @pytest.mark.parametrize("library", ["timm", "transformers"])
@@ -142,23 +143,23 @@ def test_adapt_decides_what_is_trained(folders, library, adapt):
     learner = GradientLearner("mlp", 1024, 2, "ewc", optimizer="adam", **how)
     before = learner.trained_module().backbone.state_dict()
     for _ in range(2):
-        learner.learn(Task.of(*stripes(12)))
+        learner.learn(Task.of(*noisy(12)))
     after = learner.trained_module().backbone.state_dict()
     moved = {"lora_" in name for name in before if not torch.equal(before[name], after[name])}
     assert moved == {None: {False}, "frozen": set(), "all": {True}}[adapt]
-    resumed, x = GradientLearner("mlp", 1024, 2, "ewc", optimizer="adam", **how), stripes(3)[0]
+    resumed, x = GradientLearner("mlp", 1024, 2, "ewc", optimizer="adam", **how), noisy(3)[0]
     resumed.load_state(learner.state())
     assert torch.equal(resumed.scores(x), learner.scores(x))
 
 
 def test_an_adapter_parts_the_first_tasks_classes_and_is_the_same_for_a_seed(folders):
     def parting(backbone):
-        x, y = stripes(40)
+        x, y = noisy(40)
         features = backbone(x)
         means = torch.stack([features[y == label].mean(0) for label in (0, 1)])
         return (means[0] - means[1]).norm() / (features - means[y]).norm(dim=1).mean()
 
-    folder, task = folders["transformers"], Task.of(*stripes(64))
+    folder, task = folders["transformers"], Task.of(*noisy(64))
     one, again = (adapted(folder, task, (32, 32), seed=3) for _ in range(2))
     assert parting(one) == parting(again) > 1.2 * parting(make_backbone(folder, (32, 32), "frozen"))
     assert not any(weight.requires_grad for weight in one.parameters())
@@ -183,7 +184,7 @@ class PixelPrompt(perdure.Method):
 def test_a_method_that_wraps_the_module_trains_what_it_adds(folders, has_backbone):
     how = {"backbone": folders["transformers"], "adapt": "frozen"} if has_backbone else {}
     learner = GradientLearner("mlp", 1024, 2, PixelPrompt(), image_shape=(32, 32), **how)
-    plain_module, (x, y) = learner.trained_module(), stripes()
+    plain_module, (x, y) = learner.trained_module(), noisy()
     plain.train(plain_module, [(x[:10], y[:10])], 0.01)
     learner.learn(Task.of(x[:10], y[:10]))
     assert learner.settings.seeds_per_stack(learner.problem) == 1
