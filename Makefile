@@ -29,7 +29,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-package: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet -e ".[research]"
 	touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip

@@ -5,6 +5,7 @@ import tempfile
 import threading
 import warnings
 import webbrowser
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -65,24 +66,30 @@ def _serve_digits(out: Path, port: int) -> None:
 
 
 def _show_both_uses(out: Path) -> None:
+    print("1. Research: three heads learn 20 tasks in turn, each with its own order of the pixels.")
+    if has_networks := bool(find_spec("torch")):
+        print()
+        _compare_heads(out)
+    else:
+        print('It needs PyTorch. In your clone of perdure, run: pip install ".[research]"\n')
+    print("2. Practice: one classifier is taught the digits two at a time, without the old data.")
+    print("Test accuracy in percent, with no task id:\n")
+    pairs = [f"{first} and {second}" for first, second in LESSONS]
+    with warnings.catch_warnings(action="ignore", category=PerdureWarning):  # mlp is to forget.
+        rows = _lessons("exact") + (_lessons("mlp")[-1:] if has_networks else [])
+    print_table(["Learner", "After lesson", *pairs], rows, 2)
+
+
+def _compare_heads(out: Path) -> None:
     from perdure.bench.running import sweep
     from perdure.bench.running.experiment import Experiment
     from perdure.formats.results import Section
 
-    print(
-        "1. Research: three heads learn 20 tasks in turn, each with its own order of the pixels.\n"
-    )
     experiment = Experiment("permuted", data="digits")
     with sweep.opened(out) as folder, progress_bar() as bar:
         group = sweep.run_into(folder, experiment, sweep.Resources(jobs=1), bar)
         sweep.publish(folder, group)
     finish(out, [Section("run", group.title, [group])], f"Saved the plot {out / 'task1.png'}.")
-    print("2. Practice: one classifier is taught the digits two at a time, without the old data.")
-    print("Test accuracy in percent, with no task id:\n")
-    pairs = [f"{first} and {second}" for first, second in LESSONS]
-    with warnings.catch_warnings(action="ignore", category=PerdureWarning):  # mlp is to forget.
-        rows = _lessons("exact") + _lessons("mlp")[-1:]
-    print_table(["Learner", "After lesson", *pairs], rows, 2)
 
 
 def _lessons(head: str) -> list[list[str]]:
