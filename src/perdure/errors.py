@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 _EXTRAS = {
+    "plots": ("matplotlib",),
     "research": ("torch", "cloudpickle", "onnxscript", "pooch"),
     "text": ("sentence_transformers",),
     "vision": ("timm", "transformers", "peft"),
