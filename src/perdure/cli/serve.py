@@ -30,6 +30,9 @@ def serve(
     check: Annotated[
         Path | None, Option(metavar="DATA", help="Held-out data on which to follow the accuracy.")
     ] = None,
+    label_studio: Annotated[
+        str | None, Option(metavar="URL", help="Be the ML backend of this Label Studio.")
+    ] = None,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     host: Annotated[
         str, Option(metavar="H", help="Any other address needs a token.")
@@ -68,7 +71,10 @@ def serve(
         on_ready=announce,
         pool=pool,
         check=check,
-        new=Model(device=device, **settings) if (new or pool) and existing != paths else None,
+        label_studio=label_studio,
+        new=Model(device=device, **settings)
+        if (new or pool or label_studio) and existing != paths
+        else None,
         read_only=read_only,
         device=device,
         **reading,

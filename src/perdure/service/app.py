@@ -25,6 +25,7 @@ from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
+from perdure.service.label_studio import ml_backend
 from perdure.service.labelling import Labelling, Pixels, add_page
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
@@ -48,6 +49,7 @@ def create_app(
     access: Access | None = None,
     device: str = "cpu",
     pixels: tuple[int, int, float] | None = None,
+    label_studio: str | None = None,
     **reading: Any,
 ) -> FastAPI:
     """The service as an ASGI application. Its lifespan runs the background work and the last fold.
@@ -62,14 +64,15 @@ def create_app(
         access: whom to answer. By default this machine alone, with no token.
         device: `cpu`, `cuda` or `auto`.
         pixels: a height, a width and the brightest value, if rows of numbers are grey pictures.
+        label_studio: the address of a Label Studio, whose ML backend is at `/label-studio`.
         reading: as for `Model.learn`, for `pool`, `check` and a new model's first lesson.
     """
     paths, metrics = _by_name(path), Metrics()
     grey = pixels and Pixels(height=pixels[0], width=pixels[1], brightest=pixels[2])
     for one in paths.values():
-        if one.is_dir() and (pool or check):
+        if one.is_dir() and (pool or check or label_studio):
             raise PerdureError("A bundle only answers. Serve its model file to do more.")
-        if not one.is_dir() and (read_only or one.exists() or not (new or pool)):
+        if not one.is_dir() and (read_only or one.exists() or not (new or pool or label_studio)):
             require_file(one)
 
     def load(path: Path) -> Loaded:
@@ -92,6 +95,8 @@ def create_app(
         app.include_router(routes.answering(served, batcher, monitor))
         app.include_router(routes.teaching(to_teach, reading))
         add_page(app, served, to_teach, labelling, held_out, grey)
+        if live and label_studio:
+            app.include_router(ml_backend(live, label_studio, reading, monitor))
         app.add_middleware(_Timing, monitor=monitor)
         work = [(served, WATCH_SECONDS), (labelling, 0.02), (held_out, 0.5)]
         repeated = [(x.work, pause) for x, pause in work if x]

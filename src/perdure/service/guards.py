@@ -1,10 +1,12 @@
 """Who may talk to the service, decided before a request's body is read."""
 
+import base64
 import ipaddress
 import re
 import secrets
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -77,8 +79,11 @@ class Access:
             return
         if self.token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            is_right = secrets.compare_digest(given.encode(), self.token.encode())
-            if scheme.lower() != "bearer" or not is_right:
+            sent = given.encode() if scheme.lower() == "bearer" else b""
+            if scheme.lower() == "basic":  # As the password, which is all that Label Studio sends.
+                with suppress(ValueError):
+                    sent = base64.b64decode(given).partition(b":")[2]
+            if not secrets.compare_digest(sent, self.token.encode()):
                 raise Refusal(401, "Send the service's token, as `Authorization: Bearer TOKEN`.")
         elif any(map(_FORWARDED.fullmatch, headers)):  # It only seems to come from this machine.
             raise Refusal(
