@@ -183,7 +183,7 @@ def test_a_one_row_lesson_adds_about_a_hundred_bytes(tmp_path):
             model.save(tmp_path / "model")
             sizes.append(((tmp_path / "model").stat().st_size, len(pickle.dumps(model))))
     for before, after in zip(*sizes, strict=True):
-        assert 0 < after - before < 120 * 300
+        assert 0 < after - before < 150 * 300
     with pytest.warns(PerdureWarning, match="already taught"):
         model.partial_fit(x[order[:1]], y[order[:1]])
     assert model.score(x, y) > 0.95

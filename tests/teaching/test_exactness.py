@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.exceptions import NotFittedError
 
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.estimator import ContinualClassifier
@@ -72,37 +73,29 @@ def test_a_shared_lesson_is_merged_only_by_force():
     assert other.class_count_.tolist() == [5, 5]
 
 
-def test_part_of_a_lesson_is_undone_only_by_force():
+def test_part_of_a_lesson_is_undone():
     x, y = blobs({"a": 9, "b": 9})
-    model = new().fit(x, y)
-    with pytest.raises(PerdureError, match="No lesson"):
-        model.undo(x[:3], y[:3])
-    model.undo(x[:3], y[:3], force=True)
+    model = new().fit(x, y).undo(x[:3], y[:3])
     np.testing.assert_allclose(model.predict_proba(x), new().fit(x[3:], y[3:]).predict_proba(x))
 
 
-@pytest.mark.parametrize(
-    ("counts", "message"),
-    [
-        ({"a": 10}, "never taught for 'a'"),
-        ({"a": 9}, "never taught for 'a'"),
-        ({"a": 3}, "no longer describe"),
-        ({"z": 1}, "no class 'z'"),
-    ],
-)
-def test_even_force_does_not_subtract_rows_that_show_as_untaught(counts, message):
+@pytest.mark.parametrize("counts", [{"a": 10}, {"a": 3}, {"z": 1}])
+def test_even_force_does_not_subtract_rows_that_were_never_taught(counts):
     x, y = blobs({"a": 9, "b": 9})
     model = new().fit(x, y)
     before = model.predict_proba(x)
-    with pytest.raises(PerdureError, match=message):
+    with pytest.raises(PerdureError, match=r"never taught .*\(row 0"):
         model.undo(*blobs(counts, seed=1), force=True)
     assert np.array_equal(model.predict_proba(x), before)
 
 
-def test_the_only_lesson_is_not_undone():
-    lesson = blobs({"a": 5, "b": 5})
-    with pytest.raises(PerdureError, match="no class to predict"):
-        new().fit(*lesson).undo(*lesson)
+def test_without_its_only_lesson_a_classifier_is_unfitted_and_learns_on():
+    lesson, other = blobs({"a": 5, "b": 5}), blobs({"c": 5, "d": 5})
+    model = new().fit(*lesson).undo(*lesson)
+    with pytest.raises(NotFittedError):
+        model.predict(lesson[0])
+    found, expected = model.partial_fit(*other), new().fit(*other)
+    np.testing.assert_allclose(found.predict_proba(lesson[0]), expected.predict_proba(lesson[0]))
 
 
 def test_a_lesson_is_undone_under_the_names_that_it_was_taught_with():

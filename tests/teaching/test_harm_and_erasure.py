@@ -145,7 +145,7 @@ def test_only_the_first_save_after_an_erasure_keeps_no_previous_version(tmp_path
     model, rows = taught({"a": 5, "b": 5}), blobs({"c": 5})
     model.learn(*rows)
     model.save(tmp_path / "m")
-    with pytest.raises(PerdureError, match="No lesson"):
+    with pytest.raises(PerdureError, match="never taught"):
         model.erase(*blobs({"c": 5}, seed=1))
     assert model.erase(*rows).counts == {"c": 5}
     model.save(tmp_path / "elsewhere")

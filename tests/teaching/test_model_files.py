@@ -63,8 +63,8 @@ def test_the_documented_format_is_enough_to_check_a_file_and_to_predict(path):
     for name in t:
         about = f"\n{name} {t[name].dtype} {list(t[name].shape)}\n".encode()
         assert each[name] == hashlib.sha256(about + t[name].tobytes()).hexdigest()
-    assert (metadata["format"], metadata["version"]) == ("perdure", "2")
-    whole = hashlib.sha256((metadata["model"] + metadata["tensors"]).encode())
+    assert (metadata["format"], metadata["version"]) == ("perdure", "3")
+    whole = hashlib.sha256(("3" + metadata["model"] + metadata["tensors"]).encode())
     assert metadata["checksum"] == whole.hexdigest()
 
     x = blobs({"a": 3, "b": 3}, seed=1, features=3)[0]
@@ -98,8 +98,8 @@ def test_every_flipped_bit_is_refused(settings, path):
 
 
 def test_a_newer_format_is_named(path):
-    safetensors.torch.save_file({"x": torch.zeros(1)}, path, {"format": "perdure", "version": "3"})
-    with pytest.raises(PerdureError, match="format 3, which is newer"):
+    safetensors.torch.save_file({"x": torch.zeros(1)}, path, {"format": "perdure", "version": "4"})
+    with pytest.raises(PerdureError, match="format 4, which is newer"):
         Model.load(path)
 
 
@@ -136,7 +136,11 @@ FORGERIES = {
     "one label twice": lambda r, t: r.update(labels=["a", "a"]),
     "mixed labels": lambda r, t: r.update(labels=["a", 1]),
     "all dropped": lambda r, t: r.update(dropped=["a", "b"]),
-    "a wrong lesson": lambda r, t: r["lessons"][0].update(examples="many"),
+    "a wrong history": lambda r, t: t.update(history=t["history"][:-1]),
+    "a row of no lesson": lambda r, t: t["record.lesson"].fill_(7),
+    "a row of no label": lambda r, t: t["record.label"].fill_(7),
+    "a short record": lambda r, t: t.update({"record.weight": t["record.weight"][1:]}),
+    "an old name of no class": lambda r, t: r.update(aliases={"x": "y"}),
     "a missing tensor": lambda r, t: t.pop("scatter"),
     "a short tensor": lambda r, t: t.update(scatter=t["scatter"][1:]),
     "another type": lambda r, t: t.update(bias=t["bias"].half()),
@@ -184,7 +188,7 @@ def test_a_method_from_another_package_may_keep_what_it_likes(path, monkeypatch)
 
 def test_no_odd_value_in_the_record_gives_a_traceback(path):
     content, record, refusals = path.read_bytes(), stored(path)[0], 0
-    parts = [lambda r: r, lambda r: r["settings"], lambda r: r["input"], lambda r: r["lessons"][0]]
+    parts = [lambda r: r, lambda r: r["settings"], lambda r: r["input"], lambda r: r["calibration"]]
     for part in parts:
         for key in part(record):
             for value in (None, -1, 1e999, True, "\ud800", [[]], {"a": None}):

@@ -128,8 +128,8 @@ def test_the_same_rows_are_never_subtracted_twice(rows, path, perdure, tmp_path)
     np.savez(tmp_path / "all.npz", x=x, y=y)
     np.savez(tmp_path / "wrong.npz", x=x[rows], y=y[rows])
     perdure("learn", "m", "all.npz")
-    perdure("learn", "m", "wrong.npz", "--undo", "--force")
-    perdure("learn", "m", "wrong.npz", "--undo", "--force", refused="already subtracted")
+    perdure("learn", "m", "wrong.npz", "--undo")
+    perdure("learn", "m", "wrong.npz", "--undo", "--force", refused="no longer holds")
     assert [one["name"] for one in Model.load(path).info()["subtractions"]] == ["wrong.npz"]
     assert "wrong.npz" in perdure("info", "m").out.partition("Subtraction")[2]
     perdure("learn", "m", "wrong.npz")  # Taught again, they can be undone again.

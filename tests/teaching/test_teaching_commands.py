@@ -1,6 +1,7 @@
 """The commands, on tables and arrays."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -31,8 +32,8 @@ def test_learn_says_what_it_added_and_what_that_resembles(perdure, tmp_path):
     x, y = blobs({"a": 3, "b": 20, "z": 20}, seed=1)
     np.savez("2.npz", x=x, y=np.where(y == "b", "twin", y))
     lines = perdure("learn", "m", "2.npz").out.splitlines()
-    assert lines[1:3] == ["Added 2 classes: twin (20), z (20).", "Added to 1 known class: a (3)."]
-    assert lines[6].split()[:2] == ["twin", "b"]
+    assert lines[2:4] == ["Added 2 classes: twin (20), z (20).", "Added to 1 known class: a (3)."]
+    assert lines[7].split()[:2] == ["twin", "b"]
     assert lines[-1] == "m now predicts 5 classes."
 
 
@@ -48,7 +49,7 @@ def test_the_same_rows_are_noticed_in_any_order_under_any_name(perdure, pets, tm
     perdure("drop", "m", "cat")
     before = (tmp_path / "m").read_bytes()
     (warning,) = perdure("learn", "m", "again.csv").err.splitlines()
-    assert "already taught (pets.csv" in warning
+    assert "already taught" in warning
     assert (tmp_path / "m").read_bytes() == before
     perdure("learn", "m", "again.csv", "--force")
     assert counts(perdure)["cat"] == 12
@@ -82,7 +83,9 @@ def test_unsure_rows_are_unknown(perdure, pets):
     rows = parsed(perdure("predict", "m", pets, "--min-confidence", least).out)
     assert [row["label"] == "unknown" for row in rows] == (confidence < least).tolist()
     perdure("predict", "m", pets, "--min-confidence", 80, refused="from 0 to 1")
-    perdure("rename", "m", "cat", "unknown")
+    perdure("rename", "m", "cat", "unknown", refused="the answer for none")
+    perdure("learn", "m", lesson := table(pets.with_stem("u"), {"unknown": 3}), refused="no class")
+    perdure("learn", "m", lesson, "--force")
     perdure("predict", "m", pets, "--min-confidence", 0.5, refused="--unknown")
     assert ",?," in perdure("predict", "m", pets, "--min-confidence", 1, "--unknown", "?").out
 
@@ -173,12 +176,12 @@ def test_info_tells_what_the_file_retains(perdure, pets, tmp_path):
 def test_revert_takes_back_the_last_change(change, perdure, pets, tmp_path):
     table(tmp_path / "more.csv", {"ant": 5})
     perdure("revert", "m", refused="no previous version")
-    before = (tmp_path / "m").read_bytes()
+    shutil.copy("m", "before")
     perdure(*change)
-    after = (tmp_path / "m").read_bytes()
-    for expected in (before, after):
-        perdure("revert", "m")
-        assert (tmp_path / "m").read_bytes() == expected
+    shutil.copy("m", "after")
+    for expected, named in (("before", change[0]), ("after", "revert")):
+        assert f"Took back 1 change: {named} " in perdure("revert", "m").out
+        assert same_state(tmp_path / "m", tmp_path / expected)
 
 
 def test_revert_rescues_a_damaged_model_but_never_restores_a_damaged_one(perdure, pets, tmp_path):

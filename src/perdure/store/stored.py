@@ -91,9 +91,10 @@ class Stored:
                 return now
             if self.earlier:
                 versions.keep(path, previous)
-                versions.keep(path, path)
                 if is_filed:
                     versions.make_previous(path)
+                else:
+                    versions.keep(path, path)
             staged.close()  # The previous version is replaced first.
             with model_file.opened(path) as file:
                 rest = now.journal.lines[self.unfolded :]
