@@ -38,7 +38,7 @@ def perdure_command(line, monkeypatch):
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
-    assert runpy.run_path("example.py", run_name="example")
+    runpy.run_path("example.py", run_name="example")  # The examples have their own asserts.
 
 
 def test_the_readmes_commands_run(tmp_path, monkeypatch, capsys):

@@ -31,6 +31,7 @@ from perdure.reviewer import Labels, Reviewer, named_as
 from perdure.storage import PathLike, locked
 from perdure.store import model_file, stored
 from perdure.store.versions import Version, moment
+from perdure_runtime.bundle import MANIFEST
 from perdure_runtime.cells import column_key
 
 if TYPE_CHECKING:
@@ -152,7 +153,8 @@ class Model(Reviewer):
                         Teach(parts, event=Event.now("learn", first.name, source, by_model))
                     )
                     _warn_of_known_rows(lesson, before, first.name)
-                if draft.state is not before or declared or pool is not None or names is not None:
+                is_changed = draft.state.version != before.version
+                if is_changed or declared or pool is not None or names is not None:
                     name = (
                         Path(classes).name if isinstance(classes, str | os.PathLike) else "a list"
                     )
@@ -275,8 +277,14 @@ class Model(Reviewer):
         *,
         to_predict: bool = False,
     ) -> Self:
-        """Read a model file. `to_predict` skips the sums: it is faster, but cannot learn."""
-        path = Path(path).expanduser()
+        """Read a model file. `to_predict` skips the sums: it is faster, but cannot learn.
+
+        A bundle's folder gives a model that only answers.
+        """
+        if ((path := Path(path).expanduser()) / MANIFEST).is_file():
+            from perdure.export.bundled import open_bundle
+
+            return cls.around(open_bundle(path), device, progress)
         state = stored.load(path, checked_device(device), to_predict).state
         return cls.around(state, device, progress)._came_from(path)
 

@@ -229,13 +229,15 @@ class Reviewer(Classifier):
         for name in reading.keys() - valid:
             raise unknown("option", name, valid)
         state = self._state
+        # A lesson or an undo follows renames itself, and is recognised by its labels as written.
+        spellings = state.spellings if state else {}
         return open_source(
             data,
             replace(ReadOptions(device=self._device), **reading),
             labels=labels,
             weights=sample_weight,
             known=state.description if state else None,
-            classes=state.spellings if state else {},
+            classes=list(spellings) if teaching or use == "optional" else spellings,
             label_use=use,
             cache=cache or teaching,
             teaching=teaching,

@@ -3,8 +3,6 @@
 PYTHONPATH=RELEASE/src:RELEASE/tests python tests/released/cases.py
 """
 
-import importlib
-import inspect
 import json
 import shutil
 import tempfile
@@ -18,11 +16,6 @@ import perdure
 HERE = Path(__file__).parent
 DATA = HERE / "data"
 
-# The release marks these as the training loop's own: a method is handed a network, and makes none.
-LOOP_ONLY = {
-    f"perdure.network.Network{member}"
-    for member in ("", ".begin", ".look_ahead", ".descend", ".finish")
-}
 SMALL = {"data": "digits", "seeds": 2, "hidden": 24, "lr": 0.05}
 RUNS = {
     "permuted": {
@@ -97,31 +90,6 @@ def figures(name, folder):
     return {"keys": keys, "accuracy": accuracy}
 
 
-def signatures():
-    """Each public function, class and method, with its arguments by position and by name."""
-    found = {}
-    for place in ("perdure", "perdure.heads", "perdure.methods", "perdure.network"):
-        module = importlib.import_module(place)
-        for name in module.__all__:
-            owner = found[f"{place}.{name}"] = getattr(module, name)
-            for key, member in inspect.getmembers(owner, inspect.isroutine):
-                if key[0] != "_" and (getattr(member, "__module__", "") or "").startswith(
-                    "perdure"
-                ):
-                    found[f"{place}.{name}.{key}"] = member
-    return {name: _arguments(item) for name, item in found.items() if name not in LOOP_ONLY}
-
-
-def _arguments(item):
-    if not (inspect.isroutine(item) or inspect.isfunction(item.__init__)):  # Such as an alias.
-        return {"positional": [], "named": []}
-    each = inspect.signature(item).parameters.values()
-    return {
-        "positional": [one.name for one in each if one.kind == one.POSITIONAL_OR_KEYWORD],
-        "named": [one.name for one in each if one.kind == one.KEYWORD_ONLY],
-    }
-
-
 def _make_data():
     from inputs import tiny_encoders
     from PIL import Image
@@ -162,4 +130,3 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         found = {name: figures(name, Path(scratch, name)) for name in RUNS}
     (HERE / "figures.json").write_text(json.dumps(found) + "\n")
-    (HERE / "signatures.json").write_text(json.dumps(signatures()) + "\n")

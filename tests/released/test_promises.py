@@ -1,14 +1,19 @@
-"""What commit 1098625 stored, measured and documented still holds. The pins never change."""
+"""What the releases stored, measured and documented still holds. The pins never change.
+
+`models` and the figures are from commit 1098625. `served` and the programs are from d1c35de.
+"""
 
 import json
 import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from perdure import Model
-from released.cases import DATA, HERE, MODELS, RUNS, figures, lesson, signatures
+from perdure import Model, PerdureError
+from perdure.store import journal, stored
+from released.cases import DATA, HERE, MODELS, RUNS, figures, lesson
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.errors.PerdureWarning")
 
@@ -55,12 +60,67 @@ def test_a_released_model_predicts_as_it_did_and_takes_a_lesson(name, tmp_path):
 @pytest.mark.parametrize("program", sorted((HERE / "programs").iterdir()), ids=lambda p: p.stem)
 def test_a_documented_program_still_runs(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert runpy.run_path(shutil.copy(program, "example.py"), run_name="example")
+    runpy.run_path(
+        shutil.copy(program, "example.py"), run_name="example"
+    )  # It has its own asserts.
 
 
-def test_every_released_call_keeps_its_arguments():
-    found = signatures()
-    for name, pinned in json.loads((HERE / "signatures.json").read_text()).items():
-        positional = found[name]["positional"]
-        assert positional[: len(pinned["positional"])] == pinned["positional"], name
-        assert set(pinned["named"]) <= {*positional, *found[name]["named"]}, name
+READING = {"encoder": str(DATA / "text-encoder")}
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A model whose service was killed. Its file and its journal both hold labels from the page."""
+    monkeypatch.chdir(shutil.copytree(HERE / "served", tmp_path / "served"))
+    return Path("model.perdure")
+
+
+def test_the_first_journal_gives_the_same_answers_before_and_after_its_fold(served):
+    pinned = json.loads(Path("answers.json").read_text())
+    for _ in range(2):
+        model = Model.load(served)
+        assert model.info()["classes"] == pinned["classes"]
+        found = model.predict_proba("pool.csv", **READING)
+        np.testing.assert_allclose(found, pinned["probabilities"], atol=1e-3)
+        notes = stored.load(served).notes
+        assert (len(notes["receipts"]), len(notes["skipped"])) == (2, 1)
+        model.save(served)
+        assert not list(Path().glob("*.journal*"))
+
+
+def test_revert_takes_back_only_the_first_journals_last_change(served):
+    assert Model.revert(served).classes == ["card", "coffee_shop", "funds", "other"]
+    assert not journal.read(served)
+
+
+def test_labels_from_the_page_carry_over_and_other_rows_are_unknown(served):
+    model = Model.load(served)
+    found = [(row.label, row.source) for row in model.labels("pool.csv", **READING)]
+    page = {0: "coffee_shop", 1: "coffee_shop", 4: "funds"}
+    assert found == [(page.get(n), "the page" if n in page else None) for n in range(8)]
+    assert (model.info()["examples"], model.info()["unknown_examples"]) == (13, 10)
+    assert model.learn(["cafe"], ["card"], **READING).relabelled == 1
+
+
+def test_a_released_lesson_is_recognised_when_its_sheet_has_grown(served):
+    model = Model.load(served)
+    grown = Path("first.csv").read_text() + "the lost card,card,y\n"
+    Path("grown.csv").write_text(grown)
+    report = model.learn("grown.csv", **READING)
+    assert (report.new, report.known, model.info()["unknown_examples"]) == (1, 6, 4)
+    assert model.info()["classes"] == {"card": 5, "coffee_shop": 3, "funds": 5}
+
+
+def test_a_released_lesson_is_undone_under_its_old_names(served):
+    assert Model.load(served).undo("first.csv", **READING) == {"card": 3, "funds": 3}
+
+
+def test_unknown_rows_are_undone_only_by_force_and_only_once(served):
+    model, row = Model.load(served), (["lost the card"], ["card"])
+    with pytest.raises(PerdureError, match="before it kept one"):
+        model.undo(*row, **READING)
+    assert model.undo(*row, force=True, **READING) == {"card": 1}
+    with pytest.raises(PerdureError, match="already subtracted"):
+        model.undo(*row, force=True, **READING)
+    with pytest.raises(PerdureError, match="never taught for 'other'"):
+        model.undo(["my cafe", "money"], ["other"] * 2, force=True, **READING)

@@ -52,7 +52,7 @@ def test_fractional_weights_are_saved_and_undone(tmp_path):
     model.partial_fit(x, y, sample_weight=[0.1, 0.2, 0.3]).save(tmp_path / "m")
     model = ContinualClassifier.load(tmp_path / "m")
     assert model.class_count_ == pytest.approx([0.6, 4])
-    with pytest.raises(PerdureError, match="No lesson"):
+    with pytest.raises(PerdureError, match="never taught"):
         model.undo(x, y)
     assert model.undo(x[::-1], y, sample_weight=[0.3, 0.2, 0.1]).classes_.tolist() == ["z"]
     with pytest.raises(PerdureError, match="Row 1 has the weight -1"):

@@ -152,6 +152,7 @@ def test_only_the_first_save_after_an_erasure_keeps_no_previous_version(tmp_path
     for is_kept in (False, True):
         model.save(tmp_path / "m")
         assert (tmp_path / "m.previous").exists() == is_kept
+        model.rename("a", "a")
 
 
 def test_pictures_are_sorted_and_suggested_and_nothing_is_overwritten(perdure, tmp_path):

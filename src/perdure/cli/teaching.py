@@ -168,7 +168,8 @@ def labels(
 def info(path: ModelPath, as_json: AsJson = False) -> None:
     """Show a model's classes, lessons and size, and what it retains about the data."""
     with using(path, bar=False) as model:
-        facts = model.info() | {"file_bytes": path.expanduser().stat().st_size}
+        files = [path.expanduser()] if path.expanduser().is_file() else path.expanduser().rglob("*")
+        facts = model.info() | {"file_bytes": sum(x.stat().st_size for x in files if x.is_file())}
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

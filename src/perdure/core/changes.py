@@ -68,7 +68,7 @@ def apply(state: State, change: Change, as_released: bool = False) -> State:
         return state
     if after.labels and not after.predicted:
         raise PerdureError("That would leave only dropped classes. Drop fewer, or undo them too.")
-    return after if as_released else recheck_calibration(after)
+    return after if as_released or isinstance(change, Recognise) else recheck_calibration(after)
 
 
 def _noted(before: State, after: State, event: Event | None, **facts: object) -> State:

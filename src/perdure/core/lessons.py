@@ -289,8 +289,8 @@ def undoing(
             elif has_identity and labels:  # It counts once, so all of it goes.
                 gone = [*left] if label is None or erase else [label] * (label in left)
                 steps += [Step(row, left.pop(was), None, was) for was in gone]
-            elif weight := _taken(left, was := label or next(iter(left), ()), row.weight):
-                steps.append(Step(row, weight, None, was))
+            elif row.weight * (1 - ROUNDING) <= left.get(was := label or next(iter(left), ()), 0):
+                steps.append(Step(row, _taken(left, was, row.weight), None, was))
             else:
                 unknown.append(row)
     is_vouched = force and state.unknown_examples and all(x.label is not None for x in unknown)

@@ -289,12 +289,13 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         """The rows of `X`, with its columns in the order first taught."""
         frame, names = as_frame(X), list(known.columns or ()) if known else []
         present = [] if frame is None else list(frame.columns)
-        if frame is not None and names not in ([], present) and str in map(type, present):
+        has_id = bool(known and known.id)
+        if names not in ([], present) and str in map(type, present) and not has_id:
             if missing := [repr(name) for name in names if name not in set(present)]:
                 raise PerdureError(f"X lacks columns that the classifier needs: {listed(missing)}.")
-            X = frame.select(names).to_native()
+            X = frame.select(names).to_native() if frame is not None else X
         is_mixed = bool(known and known.mixed)
-        if are_texts(X) if frame is None else is_mixed or is_mixed_frame(X):
+        if are_texts(X) if frame is None else is_mixed or has_id or is_mixed_frame(X):
             # With labels beside it, none of the frame's columns is taken for the label.
             options = {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
             options |= {"cache": teaching, "teaching": teaching}

@@ -9,6 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, Literal
 
 import msgspec
@@ -39,7 +40,7 @@ class _Lesson(msgspec.Struct):
 
 
 class _Step(msgspec.Struct):
-    """Items that the page skipped, or taught as `labels`. `name` was taught as one more."""
+    """Items that the page skipped, or taught as `labels`."""
 
     items: tuple[str, ...]
     labels: tuple[str, ...] | None = None
@@ -96,7 +97,9 @@ def upgraded_header(
             label = table.setdefault(names, len(table) + 1)
             parts.append(Entries.of(_keys(step.items), 1, label, 0, place))
     skipped = [item for step in old.labelling.steps if step.labels is None for item in step.items]
+    renamed = {was: now for one in old.lessons for was, now in one.renamed.items()}
     today = {
+        "aliases": {was: now for was, now in renamed.items() if now in had and was not in had},
         "row_labels": [*Record().labels, *((names, names) for names in table)],
         "old_lessons": msgspec.to_builtins(lessons),
         "notes": {
@@ -146,13 +149,7 @@ class Shown:
     """Labelled data, as an earlier release would have summed it up."""
 
     def __init__(self, state: State, source: Source) -> None:
-        self._state, self._labels = state, list[Names]()
-        # The reader gives a class its present name, and a digest has the name of its time.
-        names = {x for lesson in state.old_lessons for x in lesson.renamed}
-        self._spellings: list[dict[str, str]] = [{}]
-        if earlier := {now: old for old, now in reversed(state.aliases.items()) if old in names}:
-            self._spellings.append(earlier)
-        self._hashes: list[list[int]] = [[] for _ in self._spellings]
+        self._state, self._labels, hashes = state, list[Names](), [0]
         keys, weights = [Entries().key], [Entries().weight]
         for read in source.rows() if source.labelled else ():
             rows = read.take(read.usable & [one is not None for one in read.labels or ()])
@@ -163,11 +160,10 @@ class Shown:
                 contents = [json.dumps(sorted(map(str.strip, x))).encode() for x in rows.cells]
             else:
                 contents = source.identities(replace(rows, ids=None))
-            for spelling, hashes in zip(self._spellings, self._hashes, strict=True):
-                spelt = (names_of(spelling.get(x, x) for x in one) for one in labels)
-                hashes += _hashes(spelt, contents, weights[-1].tolist())
+            hashes += _hashes(labels, contents, weights[-1].tolist())
             self._labels += labels
         self._keys, self._weights = np.concatenate(keys), np.concatenate(weights)
+        self._sums = list(accumulate(hashes))
 
     def recognised(self) -> Iterator[Change]:
         """For each old lesson that the data is, or starts with, what puts its rows on record."""
@@ -175,32 +171,26 @@ class Shown:
         taught = [one for one in state.old_lessons if not one.was_undone]
         sizes = {int(totals.searchsorted(x.examples * (1 - ROUNDING))) + 1 for x in taught}
         sizes = {size for size in sizes if size < len(totals)} | {len(totals)}
-        for spelling, hashes in zip(self._spellings, self._hashes, strict=True):
-            sums = np.cumsum(np.array([0, *hashes], object))
-            digests = {_digest(sums[size]): size for size in sizes}
-            for lesson in [one for one in taught if one.digest in digests]:
-                size = digests[lesson.digest]
-                labels = [
-                    names_of(lesson.renamed.get(y := spelling.get(x, x), y) for x in names)
-                    for names in self._labels[:size]
-                ]
-                change = Recognise(lesson, self._keys[:size], labels, self._weights[:size])
-                taught.remove(lesson)
-                if _fits(after := apply(state, change, as_released=True)):
-                    state = after
-                    yield change
+        digests = {_digest(self._sums[size]): size for size in sizes}
+        for lesson in (one for one in taught if one.digest in digests):
+            size, renamed = digests[lesson.digest], lesson.renamed
+            labels = [names_of(renamed.get(x, x) for x in one) for one in self._labels[:size]]
+            change = Recognise(lesson, self._keys[:size], labels, self._weights[:size])
+            if _fits(after := apply(state, change, as_released=True)):
+                state = after
+                yield change
 
     def subtraction(self) -> OldLesson:
         """What notes that these rows were undone on the user's word, which must not come twice."""
-        digests = {_digest(sum(hashes)) for hashes in self._hashes}
+        digest = _digest(self._sums[-1])
         for lesson in self._state.old_lessons:
-            if lesson.was_undone and lesson.digest in digests:
+            if lesson.was_undone and lesson.digest == digest:
                 event = self._state.history[lesson.lesson]
                 raise PerdureError(
                     f"These rows were already subtracted ({event.name}, {event.time}), and "
                     "subtracting them twice would spoil the model."
                 )
-        return OldLesson(_digest(sum(self._hashes[0])), len(self._state.history), was_undone=True)
+        return OldLesson(digest, len(self._state.history), was_undone=True)
 
 
 def _fits(state: State) -> bool:
@@ -252,8 +242,7 @@ def replayed_first_journal(line: bytes, state: State, notes: Notes) -> tuple[Sta
     time = state.history[-1].time if state.history else entry.time
     if entry.type == "rename":
         event = Event("rename", f"{entry.old!r} to {entry.new!r}", time)
-        renamed = apply(state, Rename(entry.old, entry.new, entry.pool, event=event), True)
-        return replace(renamed, aliases={}), notes
+        return apply(state, Rename(entry.old, entry.new, entry.pool, event=event), True), notes
     if entry.type == "drop":
         event = Event("drop", repr(entry.label), time)
         return apply(state, Drop(entry.label, event=event), True), notes
