@@ -1,6 +1,5 @@
 """The same sequences of changes, made in every way, end in the model of the final sheet alone."""
 
-import csv
 import itertools
 import json
 import random
