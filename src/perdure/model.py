@@ -31,6 +31,8 @@ from perdure.reviewer import Labels, Reviewer, named_as
 from perdure.storage import PathLike, locked
 from perdure.store import model_file, stored
 from perdure.store.versions import Version, moment
+from perdure.teacher.client import Teacher
+from perdure.teacher.rounds import label_pool
 from perdure_runtime.bundle import MANIFEST
 from perdure_runtime.cells import column_key
 
@@ -112,6 +114,10 @@ class Model(Reviewer):
         check: Data | None = None,
         check_labels: Labels = None,
         max_drop: float | None = None,
+        teacher: str | None = None,
+        teacher_model: str | None = None,
+        budget: int | None = None,
+        ledger: PathLike | None = None,
         **reading: Any,
     ) -> LessonReport:
         """Learn one lesson. A row that the model knows counts once, and its last label wins.
@@ -128,9 +134,29 @@ class Model(Reviewer):
             by_model: a language model gave the labels, so they never replace a person's.
             check: labelled rows. If the accuracy of the model's classes on them would fall by
                 over `max_drop` points (1), it raises `HarmfulLessonError` and learns nothing.
+            teacher, teacher_model, budget: an OpenAI-compatible address, a language model there,
+                and the most requests to it. It labels the most useful rows of unlabelled `data`.
+            ledger: the file that keeps its replies, so that a later call pays for none again.
         """
         drop = allowed_drop(max_drop, check)
         declared = {} if classes is None else _declared(classes)
+        if teacher or teacher_model or budget is not None:
+            asked = Teacher(teacher, teacher_model, budget)
+            if data is None or labels is not None or pool is not None:
+                raise PerdureError(
+                    "A teacher labels the data, so give no labels and no other pool."
+                )
+            rows = self.read(data, None, "ignored", teaching=True, **reading)
+            student = self.holding(start := self.state_for(rows.description)).recording(None)
+            offered, reads_names = declared, start.learner.reads_names
+            declared = declared if reads_names and rows.description.kind == "text" else {}
+            if declared:
+                student.learn(classes=declared, names=names)
+            data = label_pool(student, rows, offered, asked, ledger and Path(ledger).expanduser())
+            if data is None and not (declared and start.descriptions != declared):
+                return LessonReport()
+            pool = rows if reads_names and rows.description.encoder else None
+            source, by_model = source or asked.source, True
         with self._writing:
             # The first of these that is given settles a new model's columns and encoder.
             if data is not None:

@@ -1,5 +1,5 @@
 import pytest
-from inputs.tiny_encoders import text_folder, timm_folder
+from inputs.tiny_encoders import text_folder, transformers_folder
 
 from service.serving import numbers_model
 
@@ -11,7 +11,7 @@ def text_encoder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def picture_encoder(tmp_path_factory):
-    return timm_folder(tmp_path_factory.mktemp("picture encoder"))
+    return transformers_folder(tmp_path_factory.mktemp("picture encoder"))
 
 
 @pytest.fixture

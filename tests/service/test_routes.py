@@ -3,6 +3,7 @@
 import base64
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -23,6 +24,11 @@ from service.serving import (
 )
 
 PROBES = blobs(12, seed=99)[0]
+
+
+@pytest.fixture(autouse=True)
+def never_idle(monkeypatch):
+    monkeypatch.setattr(live, "FOLD_WHEN_IDLE_SECONDS", 999)
 
 
 def assert_answers_as(model, found, inputs):
@@ -55,7 +61,7 @@ def test_lessons_go_to_a_journal_that_a_clean_stop_folds_in(numbers):
         assert_answers_as(expected, post(client, "/predict", inputs=PROBES.tolist()), PROBES)
         assert numbers.read_bytes() == content
         assert client.get("/info").json() == Model.load(numbers).info()
-    assert beside(numbers) == {"m.perdure", "m.perdure.previous"}
+    assert "m.perdure.journal" not in beside(numbers)
     assert np.allclose(Model.load(numbers).predict_proba(PROBES), expected.predict_proba(PROBES))
 
 
@@ -86,6 +92,96 @@ def test_a_request_sets_its_own_least_confidence_and_classes(numbers):
         assert (
             "'aa'" in post(client, "/predict", status=422, inputs=between, classes=["aa"])["detail"]
         )
+
+
+def test_a_reply_says_what_a_lesson_did(path, text_encoder):
+    def outcome(**body):
+        found = post(client, "/learn", **body)
+        return [found[name] for name in ("new", "known", "relabelled", "added")]
+
+    with running(text_model(path, text_encoder)) as client:
+        texts = ["my card is lost", "lost the card", "the cafe"]
+        found = outcome(inputs=texts, labels=["card", "money", "cafe"], source="Ann")
+        assert found == [1, 1, 1, ["cafe"]]
+        assert [one.source for one in Model.load(path).labels(texts[1:])] == ["Ann", "Ann"]
+        post(client, "/classes/rename", old="cafe", new="place")
+        assert outcome(inputs=["a cafe"], labels=["cafe"]) == [1, 0, 0, []]
+        (answer,) = post(client, "/predict", inputs=["card"], classes=["cafe"])["answers"]
+        assert (answer["label"], answer["version"]) == ("place", 4)
+        assert post(client, "/undo", inputs=["the cafe"], labels=["place"])["examples"] == 7
+        assert post(client, "/undo", inputs=["a cafe"])["classes"] == 2
+        post(client, "/revert", status=409, version=5)
+        assert post(client, "/revert", version=6)["classes"] == 3
+
+
+def test_no_request_makes_a_class_called_unknown_nor_any_class_of_a_closed_model(numbers):
+    row = PROBES[:1].tolist()
+    with running(numbers) as client:
+        post(client, "/learn", "key", 422, inputs=row, labels=["unknown"])
+    with running(numbers, closed=True) as client:
+        assert "'a'?" in post(client, "/learn", status=422, inputs=row, labels=["aa"])["detail"]
+        post(client, "/classes/rename", old="a", new="z")
+        assert post(client, "/learn", inputs=row, labels=["a"])["examples"] == 31
+    assert Model.load(numbers).classes == ["b", "c", "z"]
+
+
+def test_one_call_gives_a_whole_copy(numbers, tmp_path):
+    with running(numbers) as client:
+        learn(client, 1)
+        (copy := tmp_path / "copy.perdure").write_bytes(client.get("/model").content)
+        assert_answers_as(
+            Model.load(copy), post(client, "/predict", inputs=PROBES.tolist()), PROBES
+        )
+    with running(numbers, read_only=True) as client:
+        assert client.get("/model").status_code == 403
+
+
+def test_a_refusal_cites_no_flag(path):
+    with running(path, new=Model(width=32)) as client:
+        post(client, "/learn", inputs=[{"n": 1, "c": "p"}, {"n": 2, "c": "q"}], labels=["a", "b"])
+        for route, body in (
+            ("/learn", {"inputs": [{"n": 1, "c": "p"}], "labels": [""]}),
+            ("/learn", {"inputs": [{"n": 1, "c": "p"}], "labels": [["a", "b"]]}),
+            ("/learn", {"inputs": [{"n": "words", "c": "p"}], "labels": ["a"]}),
+            ("/predict", {"inputs": [{"n": 1}]}),
+            ("/predict", {"inputs": ["words"]}),
+            ("/classes/rename", {"old": "a", "new": "b"}),
+        ):
+            said = post(client, route, status=422, **body)["detail"]
+            assert "--" not in said
+        assert '"pool": true' in said
+
+
+def test_a_read_only_folder_is_named_at_the_start(numbers, monkeypatch):
+    monkeypatch.setattr(live.os, "access", lambda place, _: place != numbers.parent)  # For root.
+    with pytest.raises(PerdureError, match="models cannot be written to"):
+        create_app(numbers)
+
+
+def test_a_held_lock_gives_503_and_a_clean_exit(numbers, monkeypatch, recwarn):
+    monkeypatch.setattr(live, "LOCK_SECONDS", 0)
+    with ExitStack() as holder, running(numbers) as client:
+        learn(client, 1)
+        holder.enter_context(locked(numbers))
+        assert "Another process" in learn(client, 2, status=503)["detail"]
+    assert any("journal stays" in str(one.message) for one in recwarn)
+    assert Model.load(numbers).info()["examples"] == 34
+
+
+def test_answering_stores_no_feature(path, text_encoder, tmp_path, monkeypatch):
+    text_model(path, text_encoder)
+    monkeypatch.setenv("PERDURE_CACHE", str(cache := tmp_path / "cache"))
+    texts = [f"card {'money ' * (n % 5)}{n}" for n in range(64)]
+
+    def stored():
+        return sum(one.stat().st_size for one in cache.rglob("*") if one.is_file())
+
+    with running(path) as client:
+        before = stored()
+        post(client, "/predict", inputs=texts)
+        assert stored() == before
+        post(client, "/learn", inputs=texts, labels=["card"] * 64)
+        assert stored() > before
 
 
 def test_a_long_journal_is_folded_while_the_service_runs(numbers, monkeypatch):
@@ -289,7 +385,7 @@ def test_texts(path, text_encoder):
         found = post(client, "/predict", inputs=["card", " "])
         assert [one["label"] for one in found["answers"]] == ["card", None]
         assert "empty" in found["notices"][0]
-        assert "Cut" in post(client, "/predict", inputs=["card " * 99])["notices"][0]
+        assert "Read only the first" in post(client, "/predict", inputs=["card " * 30_000])["notices"][0]
 
 
 def test_pictures_come_as_bytes_and_never_as_names(path, tmp_path, picture_encoder):

@@ -5,6 +5,7 @@ import pytest
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import Access, create_app, tenants
+from perdure.service.monitoring import Monitor
 from service.serving import blobs, eventually, post, running
 
 ROWS = blobs(6, seed=5, classes="abcdef")[0].tolist()
@@ -55,6 +56,18 @@ def test_an_idle_model_is_unloaded_and_comes_back_with_its_lessons(paths, monkey
         post(client, "/models/north/learn", inputs=ROWS[3:4], labels=["z"])
         eventually(lambda: not loaded(client))
         assert "z" in client.get("/models/north/info").json()["classes"]
+
+
+def test_only_the_models_taught_last_keep_their_sums(paths, monkeypatch):
+    lives = []
+    monkeypatch.setattr(Monitor, "follow", lambda _, live: lives.append(live))
+    with running(paths, learning=1) as client:
+        labels(client, "north"), labels(client, "south")
+        assert [one.holds_sums for one in lives] == [False, False]
+        for turn, name in enumerate(["north", "south", "north"]):
+            post(client, f"/models/{name}/learn", inputs=ROWS[turn : turn + 1], labels=["z"])
+            assert [one.holds_sums for one in lives] == [name == "north", name == "south"]
+    assert [Model.load(one).info()["classes"]["z"] for one in paths] == [2, 1]
 
 
 def test_a_damaged_model_stops_no_other(paths):

@@ -24,6 +24,22 @@ DATA = Argument(
 DataPath = Annotated[Path, DATA]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Like = Annotated[Path | None, Option(metavar="MODEL", help="Use this model's encoder and columns.")]
+_TEACHER = "A language model as teacher"
+TeacherUrl = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="An OpenAI-compatible address. Inputs go there, with any PERDURE_TEACHER_KEY.",
+        rich_help_panel=_TEACHER,
+    ),
+]
+TeacherModel = Annotated[
+    str | None, Option(metavar="NAME", help="Its model's name.", rich_help_panel=_TEACHER)
+]
+Budget = Annotated[
+    int | None,
+    Option(metavar="N", help="The most requests, earlier runs included.", rich_help_panel=_TEACHER),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

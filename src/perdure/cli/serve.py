@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from perdure.cli.opening import TEACHING_PANEL, Device
+from perdure.cli.opening import TEACHING_PANEL, Budget, Device, TeacherModel, TeacherUrl
 from perdure.cli.teaching_flags import NEW_MODEL, with_reading, with_settings
 from perdure.cli.terminal import say
 
@@ -28,12 +28,22 @@ def serve(
         Path | None, Option(metavar="DATA", help="Unlabelled texts, rows or pictures to label.")
     ] = None,
     check: Annotated[
-        Path | None, Option(metavar="DATA", help="Held-out data on which to follow the accuracy.")
+        Path | None, Option(metavar="DATA", help="Held-out data to measure and calibrate on.")
     ] = None,
     label_studio: Annotated[
         str | None, Option(metavar="URL", help="Be the ML backend of this Label Studio.")
     ] = None,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
+    closed: Annotated[bool, Option("--closed", help="Refuse a label that is no class.")] = False,
+    learning: Annotated[
+        int, Option(min=1, metavar="N", help="Of several models, how many keep their sums loaded.")
+    ] = 2,
+    teacher: TeacherUrl = None,
+    teacher_model: TeacherModel = None,
+    budget: Budget = None,
+    agreement: Annotated[
+        float, Option(metavar="P", help="The share of answers that are to be the teacher's own.")
+    ] = 0.96,
     host: Annotated[
         str, Option(metavar="H", help="Any other address needs a token.")
     ] = "127.0.0.1",
@@ -76,6 +86,12 @@ def serve(
         if (new or pool or label_studio) and existing != paths
         else None,
         read_only=read_only,
+        closed=closed,
+        learning=learning,
+        teacher=teacher,
+        teacher_model=teacher_model,
+        budget=budget,
+        agreement=agreement,
         device=device,
         **reading,
     )

@@ -14,10 +14,13 @@ from perdure.cli.opening import (
     DATA,
     TEACHING_PANEL,
     AsJson,
+    Budget,
     DataPath,
     Device,
     Like,
     ModelPath,
+    TeacherModel,
+    TeacherUrl,
     editing,
     using,
 )
@@ -66,6 +69,9 @@ def learn(
         float | None,
         Option(metavar="POINTS", help="The accuracy that --check lets go: 1 if unset."),
     ] = None,
+    teacher: TeacherUrl = None,
+    teacher_model: TeacherModel = None,
+    budget: Budget = None,
     device: Device = "auto",
     like: Annotated[
         Path | None,
@@ -82,6 +88,8 @@ def learn(
     """Teach MODEL the classes in DATA. The first lesson creates it."""
     if erase and not undo:
         raise PerdureError("--erase goes with --undo.")
+    if undo and teacher:
+        raise PerdureError("--teacher goes with a lesson, not with --undo.")
     if undo:
         if data is None or check or classes or pool or max_drop is not None or names is not None:
             raise PerdureError("--undo needs DATA. --check, --classes and --pool go with a lesson.")
@@ -92,6 +100,8 @@ def learn(
             counts = erasure.counts if erasure else model.undo(data, **options)
         output.show_undo(counts, sorted(before.difference(model.classes)), erasure)
     else:
+        from perdure.teacher.client import ledger_of
+
         with editing(path, device, settings, like) as model:
             is_first = not model.classes
             report = model.learn(
@@ -103,6 +113,10 @@ def learn(
                 force=force,
                 check=check,
                 max_drop=max_drop,
+                teacher=teacher,
+                teacher_model=teacher_model,
+                budget=budget,
+                ledger=ledger_of(path),
                 **reading,
             )
         output.show_lesson(report, model.description if is_first else None)

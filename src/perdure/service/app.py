@@ -13,7 +13,6 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from prometheus_client.exposition import choose_encoder
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,6 +22,7 @@ from perdure.service import routes
 from perdure.service.background import GoOn, Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
+from perdure.service.cascade import Cascade
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
 from perdure.service.label_studio import ml_backend
@@ -30,13 +30,16 @@ from perdure.service.labelling import Labelling, Pixels, add_page
 from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.monitoring import Metrics, Monitor
+from perdure.service.notices import without_flags
 from perdure.service.schemas import Problem
-from perdure.service.served import Served, ServedBundle, ServedModel
+from perdure.service.served import Served
 from perdure.service.tenants import Loaded, Tenants
 from perdure.storage import PathLike
 from perdure.store.model_file import require_file
+from perdure.teacher.client import Teacher
 
 WATCH_SECONDS = 0.25
+TEACHER_SECONDS = 10
 
 
 def create_app(
@@ -46,6 +49,12 @@ def create_app(
     check: PathLike | None = None,
     new: Model | None = None,
     read_only: bool = False,
+    closed: bool = False,
+    learning: int = 2,
+    teacher: str | None = None,
+    teacher_model: str | None = None,
+    budget: int | None = None,
+    agreement: float = 0.96,
     access: Access | None = None,
     device: str = "cpu",
     pixels: tuple[int, int, float] | None = None,
@@ -61,6 +70,10 @@ def create_app(
         check: labelled, held-out data on which the model is measured and its calibration renewed.
         new: the untaught model to start from if there is no file. With a pool, the default one.
         read_only: whether to refuse every change.
+        closed: whether to refuse a label that is no class.
+        learning: how many of several models keep their sums in memory, to learn at once.
+        teacher, teacher_model, budget: as for `Model.learn`. It answers where the model doubts.
+        agreement: the share of all answers that are to be what the teacher would have said.
         access: whom to answer. By default this machine alone, with no token.
         device: `cpu`, `cuda` or `auto`.
         pixels: a height, a width and the brightest value, if rows of numbers are grey pictures.
@@ -69,30 +82,38 @@ def create_app(
     """
     paths, metrics = _by_name(path), Metrics()
     grey = pixels and Pixels(height=pixels[0], width=pixels[1], brightest=pixels[2])
+    has_teacher, is_alone = bool(teacher or teacher_model) or budget is not None, len(paths) == 1
+    if (pool or check or has_teacher) and not is_alone:
+        raise PerdureError("A pool, a check or a teacher goes with one model, not with several.")
+    if has_teacher and read_only:
+        raise PerdureError("A read-only service cannot learn from a teacher.")
     for one in paths.values():
-        if one.is_dir() and (pool or check or label_studio):
+        if one.is_dir() and (pool or check or has_teacher or label_studio):
             raise PerdureError("A bundle only answers. Serve its model file to do more.")
         if not one.is_dir() and (read_only or one.exists() or not (new or pool or label_studio)):
             require_file(one)
 
     def load(path: Path) -> Loaded:
         monitor, live, labelling, held_out = metrics.monitor(path.stem), None, None, None
-        served: Served
-        if path.is_dir():
-            served = ServedBundle(path)
-        else:
-            live = LiveModel(path, copy.copy(new) or Model(device=device), device, read_only)
-            served = ServedModel(live)
+        cascade = None
+        if not path.is_dir():
+            untaught = copy.copy(new) or Model(device=device)
+            live = LiveModel(path, untaught, device, read_only, not is_alone, closed)
+            monitor.follow(live)
             labelling = Labelling(live, pool, reading, grey) if pool else None
             held_out = HeldOut(live, check, reading, monitor) if check else None
+            if has_teacher:
+                asked = Teacher(teacher, teacher_model, budget, TEACHER_SECONDS)
+                cascade = Cascade(live, asked, agreement, monitor)
+        served = Served(path, live)
 
         def to_teach() -> LiveModel:
             if not live or read_only:
-                raise Refusal(403, "This service is read-only, so it cannot be taught.")
+                raise Refusal(403, "This service is read-only, so it cannot be taught or copied.")
             return live
 
         app, batcher = _bare_app(), Batcher(served.scores)
-        app.include_router(routes.answering(served, batcher, monitor))
+        app.include_router(routes.answering(served, batcher, monitor, cascade))
         app.include_router(routes.teaching(to_teach, reading))
         add_page(app, served, to_teach, labelling, held_out, grey)
         if live and label_studio:
@@ -101,18 +122,16 @@ def create_app(
         work = [(served, WATCH_SECONDS), (labelling, 0.02), (held_out, 0.5)]
         repeated = [(x.work, pause) for x, pause in work if x]
         repeated += [(labelling.learn_from_pool, WATCH_SECONDS)] if labelling else []
-        return app, _running(repeated, [batcher, live])
+        return app, _running(repeated, [batcher, cascade, live]), live
 
     running: AbstractContextManager[object]
-    if len(paths) == 1:
+    if is_alone:
         ((name, only),) = paths.items()
-        app, running = load(only)
+        app, running, _ = load(only)
         app.mount(f"/models/{name}", app.router)
         loaded = {name: True}.copy
     else:
-        if pool or check:
-            raise PerdureError("A pool or a check goes with one model, and several were given.")
-        app, tenants = _bare_app(), Tenants(paths, load)
+        app, tenants = _bare_app(), Tenants(paths, load, learning)
         app.mount("/models/{name}", tenants)
         running, loaded = _running([(tenants.work, WATCH_SECONDS)], [tenants]), tenants.loaded
 
@@ -129,8 +148,8 @@ def create_app(
     @app.get("/metrics", tags=["operating"], response_class=Response)
     def scrape(request: Request) -> Response:
         """Every model's figures, for Prometheus."""
-        encode, kind = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(metrics.registry), media_type=kind)
+        body, kind = metrics.scraped(request.headers.get("accept", ""))
+        return Response(body, media_type=kind)
 
     app.router.lifespan_context = lifespan
     app.add_middleware(Guard, access=access or Access())
@@ -175,7 +194,7 @@ async def _answer_to(_: Request, error: Exception) -> Response:
         return refusal(422, causes(error.errors()))
     if isinstance(error, OSError):
         return refusal(503, f"Nothing was changed, since a file could not be used: {error}")
-    return refusal(error.status if isinstance(error, Refusal) else 422, str(error))
+    return refusal(error.status if isinstance(error, Refusal) else 422, without_flags(str(error)))
 
 
 @contextmanager

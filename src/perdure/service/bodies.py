@@ -10,9 +10,9 @@ from starlette.requests import Request
 
 from perdure.errors import PerdureError
 from perdure.service.limits import MAX_INPUTS
-from perdure.service.schemas import Input, Lesson, Question, Summary
+from perdure.service.schemas import Input, Lesson, Question, Summary, Undoing
 
-WithInputs = TypeVar("WithInputs", Question, Lesson)
+WithInputs = TypeVar("WithInputs", Question, Lesson, Undoing)
 _UPLOAD = "multipart/form-data"
 _LISTS = {
     "inputs": "It must be a text, a record of plain values, or a list of numbers",

@@ -31,7 +31,7 @@ from perdure.service.live import LiveModel
 from perdure.service.pool import Places, Pool, Sampler, SelfTraining
 from perdure.service.routes import Key, outcome_of, receipt_of
 from perdure.service.schemas import Answer, Body, HeldOutState, Outcome, Ranked, Summary
-from perdure.service.served import Served, ServedModel, scored
+from perdure.service.served import Served, scored
 from perdure.store.model_file import Notes
 from perdure_runtime.cells import column_key
 
@@ -344,7 +344,7 @@ def add_page(
     pixels: Pixels | None,
 ) -> None:
     """`to_teach` refuses where there is no model to teach."""
-    live = served.live if isinstance(served, ServedModel) else None
+    live = served.live
     router = APIRouter(prefix="/pool", tags=["the pool"])
 
     def pooled() -> Labelling:

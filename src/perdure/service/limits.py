@@ -22,9 +22,3 @@ class Refusal(PerdureError):
 
 def too_many(what: str, limit: int) -> Refusal:
     return Refusal(429, f"{limit} {what} are waiting already, which is the limit. Try again soon.")
-
-
-def unusable(position: int, notices: list[str]) -> PerdureError:
-    """A file's empty text or broken picture is skipped. A request is taken whole or not at all."""
-    cause = " ".join(notices).replace("Skipped", "It has")
-    return PerdureError(f"Item {position} cannot be used, so the request was refused. {cause}")

@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from perdure.analysis.answers import novelty_or_none
-from perdure.core.changes import Change, apply
+from perdure.core.changes import Change, Teach, apply
 from perdure.core.state import State
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
+from perdure.data.spreadsheets import UNSURE
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from perdure.service.background import GoOn
@@ -56,6 +57,10 @@ class Done:
     notices: list[str]
     repeated: bool = False
 
+    @property
+    def added(self) -> list[str]:
+        return _added(self.before, self.after, self.changes)
+
 
 class LiveModel:
     """Requests read `model`, which never changes. A change replaces it once it is on the disk.
@@ -64,13 +69,20 @@ class LiveModel:
         path: the model file. If there is none, the first change makes it.
         new: the untaught model to start from in that case.
         lazy: whether to leave the sums unread until the first change.
+        closed: whether to refuse a label that is no class.
 
     Attributes:
         on_done: told of each request that changed the model, on the thread that changes it.
     """
 
     def __init__(
-        self, path: Path, new: Model, device: str, read_only: bool, lazy: bool = False
+        self,
+        path: Path,
+        new: Model,
+        device: str,
+        read_only: bool,
+        lazy: bool = False,
+        closed: bool = False,
     ) -> None:
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         for place in () if read_only else (path, folder):
@@ -79,6 +91,7 @@ class LiveModel:
         self.path, self.model, self.read_only, self._device = path, new, read_only, device
         self.on_done: list[Callable[[Done], None]] = []
         self._stored: Stored | None = None
+        self._closed = closed
         self._seen: tuple[object, ...] | None = (None, None)
         self._is_light, self._changed_at, self._asked_at = lazy or read_only, 0.0, 0.0
         self._writer, self._folding = ThreadPoolExecutor(1, "changes"), Lock()
@@ -96,9 +109,15 @@ class LiveModel:
     def notes(self) -> Notes:
         return self._stored.notes if self._stored else {}
 
+    @property
+    def holds_sums(self) -> bool:
+        return bool(self._stored and self._stored.state.stored_bytes is None)
+
     def copy(self) -> bytes:
         """A model file with every change that has been acknowledged."""
         now = self._stored
+        if now is None and not self.path.exists():
+            raise Refusal(409, "The model has had no lesson yet, so there is nothing to copy.")
         if now is None or now.state.stored_bytes is not None:
             now = stored.load(self.path)
         return now.content()
@@ -150,7 +169,7 @@ class LiveModel:
             self._is_light = False
             self._catch_up()
             if self._stored:
-                _solve(after := apply(self._stored.state, change))
+                solve(after := apply(self._stored.state, change))
                 self._hold(replace(self._stored, state=after))
 
         return self._queued(amended)
@@ -172,7 +191,7 @@ class LiveModel:
             self._is_light, self._seen = True, None
             self._catch_up()
 
-        if self._stored and self._stored.state.stored_bytes is None:
+        if self.holds_sums:
             self._fold(lambda job: self._writer.submit(job).result())
             self._writer.submit(lighten).result()
 
@@ -221,10 +240,15 @@ class LiveModel:
                 return Done(None, before, before, changes, notices, repeated=True)
             model = self.model.recording(changes)
             result = making(model)
+            for name in _added(before, model.state, changes):
+                if name == UNSURE:
+                    raise PerdureError(f"{UNSURE!r} is the answer for no class, and cannot be one.")
+                if self._closed and before:
+                    before.class_named(name)  # It refuses, and names the nearest class.
             if receipt:
                 notes = {**notes, "receipts": dict([receipt.split(":")])}
             if (after := model.state) and (changes or any(notes.values())):
-                _solve(after)
+                solve(after)
                 now = self._stored or Stored(self.path, after, {})
                 self._hold(now.changed(after, changes, notes))
                 self._seen, self._changed_at = self._stamp(), time.monotonic()
@@ -270,10 +294,10 @@ class LiveModel:
             except PerdureError as error:
                 raise Refusal(503, str(error)) from error
             _load_encoders(self.model.holding(now.state), now.state.description)
-            _solve(now.state)
+            solve(now.state)
             self._hold(now)
             if not self._is_light:
-                _prepare_for_lessons(now.state)
+                prepare_for_lessons(now.state)
         elif now:  # The file was removed, so the next change writes all of it.
             self._stored = replace(now, journal=None)
         self._seen = stamp
@@ -281,6 +305,13 @@ class LiveModel:
     def _stamp(self) -> tuple[object, ...]:
         """What another writer cannot leave as it was."""
         return tuple(map(_stamp_of, (self.path, journal.path_for(self.path))))
+
+
+def _added(before: State | None, after: State | None, changes: list[Change]) -> list[str]:
+    """The classes that a lesson created."""
+    if not (after and any(isinstance(one, Teach) for one in changes)):
+        return []
+    return sorted(after.counts.keys() - (before.counts if before else ()))
 
 
 def _stamp_of(path: Path) -> tuple[int, int, int] | None:
@@ -298,7 +329,7 @@ def _load_encoders(model: Model, description: InputDescription) -> None:
         model.read(Inline([blank]), None, "ignored")
 
 
-def _solve(state: State) -> None:
+def solve(state: State) -> None:
     """A learner may put off work until it is asked. No prediction is to wait for that."""
     if state.predicted:
         row = np.zeros((1, state.description.n_features))
@@ -307,7 +338,7 @@ def _solve(state: State) -> None:
         novelty_or_none(state, row)
 
 
-def _prepare_for_lessons(state: State) -> None:
+def prepare_for_lessons(state: State) -> None:
     """A file holds no factorisation. Leaving a row out needs the one that a lesson updates."""
     if names := state.class_names[:1]:
         row = np.zeros((1, state.description.n_features))

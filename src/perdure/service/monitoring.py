@@ -2,21 +2,31 @@
 
 import threading
 import time
+import weakref
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
+import numpy as np
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
 
+from perdure.core.changes import Part, Teach
+from perdure.core.state import State
+from perdure.service.live import Done, LiveModel
 from perdure.service.schemas import Answer, Check, Feedback, Minute, Timeline
 
 MINUTES_KEPT = 24 * 60
 CHECKS_KEPT = 2_000
 MAX_SOURCES = 500
 """Each is a few series in Prometheus. Further sources are counted together, as `others`."""
-RECENT_LABELS, RECENT_SECONDS, FEW_LABELS = 50, 3_600, 20
-"""A source is judged by its latest labels of the last hour, if there are more than a few."""
+RUN, LEAST_RUN, RECENT_SECONDS = 30, 20, 3_600
+"""A source is judged by its worst run of labels in the last hour, and not by its latest: the model
+learns what it is told, so even wrong labels soon look plausible."""
+
+IMPLAUSIBLE_ODDS = 0.02
+"""Of a label, against the model's own answer. Honest corrections are seldom so unlikely."""
 
 Verdict = Literal["agreed", "corrected", "implausible", "new"]
 """How a label compares with what the model would have answered before it learnt the label."""
@@ -36,7 +46,7 @@ class Metrics:
     """The series of all the models of one service. Each has the label `model`."""
 
     def __init__(self) -> None:
-        self.registry = registry = prometheus.CollectorRegistry()
+        self._registry = registry = prometheus.CollectorRegistry()
         self._monitors: dict[str, Monitor] = {}
 
         def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
@@ -75,16 +85,23 @@ class Metrics:
             self._monitors[model] = Monitor(self, model)
         return self._monitors[model]
 
+    def scraped(self, accept: str) -> tuple[bytes, str]:
+        """The body and its media type."""
+        for monitor in list(self._monitors.values()):
+            monitor.refresh()
+        encode, kind = choose_encoder(accept)
+        return encode(self._registry), kind
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A gauge, since `increase` misses all that a new source sends before its first scrape."""
         family = GaugeMetricFamily(
             "perdure_implausible_labels_ratio",
-            f"The share of a source's latest {RECENT_LABELS} labels that the model ruled out.",
+            f"The share that the model had ruled out, of a source's worst {RUN} recent labels.",
             labels=["model", "source"],
         )
         for model, monitor in list(self._monitors.items()):
             for one in monitor.feedback():
-                if one.labels >= FEW_LABELS:
+                if one.labels >= LEAST_RUN:
                     family.add_metric([model, one.source], one.implausible / one.labels)
         yield family
 
@@ -96,9 +113,11 @@ class Monitor:
         self._metrics, self._model = metrics, model
         self._lock = threading.Lock()
         self._minutes: deque[tuple[int, defaultdict[str, float]]] = deque(maxlen=MINUTES_KEPT)
-        self._latest: dict[str, deque[tuple[float, Verdict]]] = {}
+        self._latest: dict[str, deque[Verdict]] = {}
+        self._worst: dict[str, tuple[float, Counter[Verdict]]] = {}
+        self._live: Callable[[], LiveModel | None] = lambda: None
         self.checks: deque[Check] = deque(maxlen=CHECKS_KEPT)
-        for outcome in ("model", "teacher", "unknown", "unusable"):
+        for outcome in ("model", "teacher", "record", "unknown", "unusable"):
             metrics.answers.labels(model, outcome)
 
     def answered(self, answers: Iterable[Answer]) -> None:
@@ -117,12 +136,23 @@ class Monitor:
         if route == "/predict":
             self.add(seconds=seconds, timed=1)
 
-    def taught(self, source: str, verdicts: list[Verdict]) -> None:
+    def _changed(self, done: Done) -> None:
+        for change in done.changes:
+            if isinstance(change, Teach) and change.event and change.event.kind == "learn":
+                parts = (part for part in change.parts if part.labels)
+                verdicts = [one for part in parts for one in _verdicts(done.before, part)]
+                self._taught(change.event.origin, verdicts)
+
+    def _taught(self, source: str, verdicts: list[Verdict]) -> None:
         with self._lock:
             if source not in self._latest and len(self._latest) >= MAX_SOURCES:
                 source = "others"
-            latest = self._latest.setdefault(source, deque(maxlen=RECENT_LABELS))
-            latest.extend((time.time(), one) for one in verdicts if one != "new")
+            latest, now = self._latest.setdefault(source, deque(maxlen=RUN)), time.time()
+            for verdict in (one for one in verdicts if one != "new"):
+                latest.append(verdict)
+                run, (when, worst) = Counter(latest), self._worst.get(source, (0, Counter()))
+                if run["implausible"] >= worst["implausible"] or now - when > RECENT_SECONDS:
+                    self._worst[source] = now, run
         self._metrics.lessons.labels(self._model, source).inc()
         for verdict, count in (counts := Counter(verdicts)).items():
             self._metrics.labels.labels(self._model, source, verdict).inc(count)
@@ -136,6 +166,15 @@ class Monitor:
             check_precision=check.precision,
             check_coverage=check.coverage,
         )
+
+    def follow(self, live: LiveModel) -> None:
+        """Count its lessons. Its version is read at each scrape, while it is loaded."""
+        live.on_done.append(self._changed)
+        self._live = weakref.ref(live)
+
+    def refresh(self) -> None:
+        if (live := self._live()) and (state := live.model.state):
+            self.set(version=state.version, examples=state.examples)
 
     def set(self, **gauges: float | None) -> None:
         for name, value in gauges.items():
@@ -154,16 +193,12 @@ class Monitor:
     def feedback(self) -> list[Feedback]:
         since = time.time() - RECENT_SECONDS
         with self._lock:
-            recent = {
-                source: Counter(verdict for when, verdict in latest if when > since)
-                for source, latest in self._latest.items()
-            }
+            recent = {name: run for name, (when, run) in self._worst.items() if when > since}
         return [
             Feedback(
                 source=source, labels=n.total(), agreed=n["agreed"], implausible=n["implausible"]
             )
             for source, n in recent.items()
-            if n
         ]
 
     def timeline(self) -> Timeline:
@@ -171,6 +206,22 @@ class Monitor:
             minutes = [_minute(when, sums) for when, sums in self._minutes]
             checks = list(self.checks)
         return Timeline(minutes=minutes, checks=checks, sources=self.feedback())
+
+
+def _verdicts(state: State | None, part: Part) -> Iterator[Verdict]:
+    columns = {name: at for at, name in enumerate(state.class_names if state else ())}
+    scores = state.probabilities(part.features) if state and columns else part.features
+    for names, p in zip(part.labels or (), scores, strict=True):
+        if not (state and columns and columns.keys() >= {*names}):
+            yield "new"
+            continue
+        given = [columns[name] for name in names]
+        if state.multi_label:
+            likelihood = np.where(np.isin(np.arange(len(p)), given), p, 1 - p)
+            odds = (likelihood / np.maximum(p, 1 - p)).min()
+        else:
+            odds = p[given[0]] / p.max()
+        yield "agreed" if odds == 1 else "corrected" if odds >= IMPLAUSIBLE_ODDS else "implausible"
 
 
 def _minute(when: int, sums: defaultdict[str, float]) -> Minute:

@@ -1,5 +1,6 @@
 """Warnings as part of an answer. `warnings.catch_warnings` would mix up the threads' warnings."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,3 +37,11 @@ def noticing() -> Iterator[list[str]]:
         yield notices
     finally:
         _collected.reset(before)
+
+
+def without_flags(message: str) -> str:
+    """A message for a client, who has a request's fields and none of the commands' flags."""
+    message = re.sub(r" \(--(pool|force)\)", r' (with "\1": true)', message)
+    first, *advice = re.split(r"(?<=[.?])\s+(?=[A-Z-])", message)
+    kept = [sentence for sentence in advice if not re.search(r"(^|[ (])--[a-z]", sentence)]
+    return " ".join([re.sub(r" \([^()]*(?<=[ (])--[a-z][^()]*\)", "", first), *kept])

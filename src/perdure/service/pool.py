@@ -23,7 +23,7 @@ from perdure.data.rows import Rows, Source, as_chunks, rows_at_once
 from perdure.errors import PerdureError
 from perdure.service.background import GoOn
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
-from perdure.service.live import Done, LiveModel, _prepare_for_lessons, _solve
+from perdure.service.live import Done, LiveModel, prepare_for_lessons, solve
 from perdure_runtime.cells import column_key
 
 PICTURE_SIDE = 480
@@ -253,14 +253,14 @@ class SelfTraining:
         untaught = self._by_key[~base.record.holds(self._pool.keys[self._by_key])]
         features = self._pool.features[untaught[:MAX_POOL_ROWS]]
         learnt = copy = changes.apply(base, changes.Pool(features))
-        _solve(copy)
-        _prepare_for_lessons(copy)
+        solve(copy)
+        prepare_for_lessons(copy)
         for done in meanwhile:  # It grows while it is read.
             if done.before and done.after and done.before.learner is base.learner:
                 for change in done.changes:
                     copy = changes.apply(copy, change)
                 base = done.after
-                _solve(copy)
+                solve(copy)
         self._live.amend(renewed := _Renewed(base, copy, threading.Event())).result()
         if renewed.is_made.is_set():
             self._learnt = learnt

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from perdure.core.state import MAX_SOURCE_CHARACTERS
 from perdure.service.limits import MAX_INPUTS, MAX_TOP
 
 Input = str | bytes | dict[str, Any] | list[float | None]
@@ -19,6 +20,10 @@ _Inputs = Annotated[
         description="Texts, records, rows of numbers, or pictures in base64 or as data: URLs.",
         examples=[["I lost my card"]],
     ),
+]
+_Source = Annotated[
+    str | None,
+    Field(min_length=1, max_length=MAX_SOURCE_CHARACTERS, description="Who or what asks for it."),
 ]
 
 
@@ -42,7 +47,17 @@ class Lesson(Body):
         description="One for each input. For a multi-label model, a list for each input.",
         examples=[["lost_card"]],
     )
-    force: bool = Field(False, description="Teach a lesson again, or undo part of a larger one.")
+    force: bool = Field(False, description="Count rows that the model knows once more.")
+    source: _Source = None
+
+
+class Undoing(Body):
+    inputs: _Inputs
+    labels: list[_Label | list[_Label]] | None = Field(
+        None, max_length=MAX_INPUTS, description="Without them, rows go whatever their label."
+    )
+    force: bool = Field(False, description="Also take out rows that were relabelled since.")
+    source: _Source = None
 
 
 class Renaming(Body):
@@ -53,6 +68,11 @@ class Renaming(Body):
 
 class Dropping(Body):
     label: str
+
+
+class Reverting(Body):
+    version: int = Field(description="The present version, which the last change made.")
+    source: _Source = None
 
 
 class Ranked(BaseModel):
@@ -66,7 +86,9 @@ class Answer(BaseModel):
     novelty: float | None = Field(description="From 0 to 1. Null if the learner has none.")
     ranking: list[Ranked]
     version: int | None = Field(default=None, description="Of the model, as `history` lists it.")
-    by: Literal["model", "teacher"] = Field(default="model", description="Who gave the label.")
+    by: Literal["model", "teacher", "record"] = Field(
+        default="model", description="Who gave the label. The record has those given earlier."
+    )
 
 
 class Predictions(BaseModel):
@@ -78,8 +100,13 @@ class Outcome(BaseModel):
     """The change is on the disk by the time that this is sent."""
 
     repeated: bool = Field(description="It had been made before, and was not made again.")
+    version: int
     classes: int
     examples: int | float
+    new: int = Field(description="A lesson's rows that the model did not know.")
+    known: int = Field(description="Those that it knew under the same label.")
+    relabelled: int = Field(description="Those that it knew under another.")
+    added: list[str] = Field(description="The classes that the lesson created.")
     notices: list[str]
 
 
@@ -96,6 +123,7 @@ class Count(BaseModel):
 class HeldOutState(BaseModel):
     name: str
     accuracy: list[tuple[int, float]] = Field(description="Examples taught, and the share right.")
+    missing: list[str] = Field(description="Its classes that the model lacks.")
     error: str | None
 
 
@@ -138,7 +166,7 @@ class Check(BaseModel):
 
 
 class Feedback(BaseModel):
-    """A source's latest labels of classes that the model had."""
+    """A source's worst run of labels in the last hour, of classes that the model had."""
 
     source: str
     labels: int

@@ -1,10 +1,11 @@
 """Several models in one service. Each is loaded at its first request, and unloaded when idle."""
 
 import asyncio
+import gc
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,30 +15,39 @@ from starlette.types import Receive, Scope, Send
 from perdure.errors import PerdureError
 from perdure.service.background import GoOn
 from perdure.service.limits import Refusal
+from perdure.service.live import LiveModel
 
 IDLE_SECONDS = 600
 
 
-Loaded = tuple[FastAPI, AbstractContextManager[object]]
-"""A model's application, and what keeps its background work running."""
+Loaded = tuple[FastAPI, AbstractContextManager[object], LiveModel | None]
+"""A model's application, what keeps its background work running, and the model unless a bundle."""
 
 
 @dataclass
 class _Tenant:
     path: Path
     app: FastAPI | None = None
+    live: LiveModel | None = None
     running: ExitStack = field(default_factory=ExitStack)
     requests: int = 0
     used: float = 0.0
+    taught: float = 0.0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Tenants:
-    """An ASGI application, to mount at a path that has the parameter `name`."""
+    """An ASGI application, to mount at a path that has the parameter `name`.
 
-    def __init__(self, paths: Mapping[str, Path], load: Callable[[Path], Loaded]) -> None:
+    A model's sums are many times larger than what it needs to answer. So only the `learning`
+    models that were taught last keep theirs, and any that has a request under way.
+    """
+
+    def __init__(
+        self, paths: Mapping[str, Path], load: Callable[[Path], Loaded], learning: int
+    ) -> None:
         self._tenants = {name: _Tenant(path) for name, path in paths.items()}
-        self._load = load
+        self._load, self._learning = load, learning
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         name = scope["path_params"]["name"]
@@ -46,6 +56,9 @@ class Tenants:
         tenant.requests += 1
         try:
             app = await asyncio.to_thread(self._app_of, tenant)
+            if scope["method"] == "POST" and not scope["path"].endswith("/predict"):
+                tenant.taught = time.monotonic()
+                await asyncio.to_thread(self._release_sums)
             await app(scope, receive, send)
         finally:
             tenant.used = time.monotonic()
@@ -58,14 +71,22 @@ class Tenants:
         with tenant.lock:
             if not tenant.app:
                 try:
-                    app, running = self._load(tenant.path)
+                    app, running, tenant.live = self._load(tenant.path)
                 except PerdureError as error:  # The fault is the file's, and not the request's.
                     raise Refusal(503, str(error)) from error
                 tenant.running.enter_context(running)
                 tenant.app = app
             return tenant.app
 
+    def _release_sums(self) -> None:
+        for tenant in sorted(self._tenants.values(), key=lambda x: -x.taught)[self._learning :]:
+            if (live := tenant.live) and live.holds_sums and not tenant.requests:
+                with tenant.lock, suppress(PerdureError, OSError):  # Its own requests will say so.
+                    if tenant.live is live:
+                        live.release()
+
     def work(self, _: GoOn) -> None:
+        self._release_sums()
         self._unload(lambda one: not one.requests and time.monotonic() - one.used > IDLE_SECONDS)
 
     def close(self) -> None:
@@ -76,5 +97,6 @@ class Tenants:
         for tenant in self._tenants.values():
             with tenant.lock:
                 if tenant.app and is_due(tenant):
-                    tenant.app = None
+                    tenant.app = tenant.live = None
                     tenant.running.close()
+                    gc.collect()  # Its parts refer to each other.

@@ -57,7 +57,7 @@ function sourcesView(sources) {
       h("span.share", `${number(agreed)} of ${number(labels)} agreed`),
     );
   const worstFirst = sources.toSorted((a, b) => b.implausible / b.labels - a.implausible / a.labels);
-  return h("section.card.classes.sources", h("h2", "Each source's latest labels, against the model's answer"), h("ul", worstFirst.map(row)));
+  return h("section.card.classes.sources", h("h2", "Each source's worst run of labels in the last hour, against the model's answer"), h("ul", worstFirst.map(row)));
 }
 
 export function metricsScreen() {

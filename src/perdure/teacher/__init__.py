@@ -1,0 +1,1 @@
+"""Learning from a language model, which is paid for each row. It needs the extra `teacher`."""

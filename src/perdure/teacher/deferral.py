@@ -1,0 +1,73 @@
+"""Which inputs a model answers itself, and which it defers to its teacher.
+
+Each reply shows whether the model's guess agreed. A logistic curve through the latest of these
+gives the chance of a disagreement at each confidence. The threshold is the lowest at which the
+expected disagreements, among the latest inputs, stay within the allowance. Doubtful inputs alone
+would show nothing of the sure ones, so a random share of those is audited.
+"""
+
+import threading
+from collections import deque
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+AUDITED = 0.04
+ALLOWANCE_USED = 0.85
+"""The rest is a margin for the curve's error."""
+WINDOW = 1_000
+LEAST_REPLIES = 30
+
+Route = Literal["local", "audited", "deferred"]
+
+
+class Deferral:
+    """`agreement` is the share of all answers that are to be the teacher's own."""
+
+    def __init__(self, agreement: float, seed: int = 0) -> None:
+        self._allowance = ALLOWANCE_USED * (1 - agreement)
+        self._random, self._lock = np.random.default_rng(seed), threading.Lock()
+        self._inputs: deque[float] = deque(maxlen=WINDOW)
+        self._replies: deque[tuple[float, bool]] = deque(maxlen=WINDOW)
+        self._agreed = deque[bool](maxlen=200), deque[bool](maxlen=200)
+        self.threshold = np.inf
+
+    def route(self, confidence: float, is_withheld: bool = False) -> Route:
+        """An answer that other thresholds have withheld is deferred in any case."""
+        with self._lock:
+            self._inputs.append(confidence)
+            if is_withheld or confidence < self.threshold:
+                return "deferred"
+            return "audited" if self._random.random() < AUDITED else "local"
+
+    def compare(self, confidence: float, agreed: bool, route: Route) -> None:
+        """Take in whether the teacher's reply was the model's guess."""
+        with self._lock:
+            self._replies.append((confidence, agreed))
+            self._agreed[route == "deferred"].append(agreed)
+            if len(self._replies) >= LEAST_REPLIES:
+                surest = np.sort(self._inputs)[::-1]
+                risk = _curve(*np.array(self._replies).T, surest)
+                local = np.searchsorted(risk.cumsum(), self._allowance * len(surest), "right")
+                self.threshold = surest[local - 1] if local else np.inf
+
+    def agreement(self, route: Route) -> float | None:
+        """How often the model's guess was the teacher's on that side of the threshold, of late."""
+        with self._lock:
+            agreed = self._agreed[route == "deferred"]
+            return sum(agreed) / len(agreed) if agreed else None
+
+
+def _curve(confidence: np.ndarray, agreed: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """The chance of a disagreement `at` some confidences, by Newton's method with a unit prior."""
+    x, asked = (
+        np.column_stack([np.ones(len(one)), logit(one.clip(1e-4, 1 - 1e-4))])
+        for one in (confidence, at)
+    )
+    weights = np.zeros(2)
+    for _ in range(10):
+        p = expit(x @ weights)
+        curvature = (x.T * (p * (1 - p))) @ x + np.eye(2)
+        weights += np.linalg.solve(curvature, x.T @ (agreed - p) - weights)
+    return np.asarray(expit(-asked @ weights))
