@@ -385,7 +385,10 @@ def test_texts(path, text_encoder):
         found = post(client, "/predict", inputs=["card", " "])
         assert [one["label"] for one in found["answers"]] == ["card", None]
         assert "empty" in found["notices"][0]
-        assert "Read only the first" in post(client, "/predict", inputs=["card " * 30_000])["notices"][0]
+        assert (
+            "Read only the first"
+            in post(client, "/predict", inputs=["card " * 30_000])["notices"][0]
+        )
 
 
 def test_pictures_come_as_bytes_and_never_as_names(path, tmp_path, picture_encoder):

@@ -31,7 +31,7 @@ from perdure.service.limits import MAX_BODY_BYTES, Refusal
 from perdure.service.live import LiveModel
 from perdure.service.monitoring import Monitor
 from perdure.service.schemas import Input, Summary
-from perdure.service.served import Scored, ServedModel
+from perdure.service.served import Scored, Served
 
 KEY_VARIABLE = "LABEL_STUDIO_API_KEY"
 SOURCE = "Label Studio"
@@ -262,7 +262,7 @@ class Backend:
         for tasks in _batches(body.tasks):
             inputs = [choices.input_of(task) for task in tasks]
             items = self._fetched(choices, inputs) if self._live.model.classes else {}
-            scores = ServedModel(self._live).scores([*items.values()]) if items else []
+            scores = Served(self._live.path, self._live).scores([*items.values()]) if items else []
             said = {
                 one: self._prediction(choices, found, version)
                 for one, found in zip(items, scores, strict=True)
@@ -276,7 +276,7 @@ class Backend:
         spellings = state.spellings if state else {}
         meant = (str(row_labels([one], False, spellings)[0]) for one in written)
         values = {spellings.get(name, name): one for name, one in zip(meant, written, strict=True)}
-        allowed = [name for name in scored.by.classes if name in values or not values]
+        allowed = [name for name in scored.classes if name in values or not values]
         if not allowed or scored.probabilities is None:
             return []
         answer = scored.answer(allowed=allowed)
