@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from perdure.data.folders import all_pictures
-from perdure.data.notices import Notices
+from perdure.data.folders import all_files
+from perdure.data.rows import Notices
 from perdure.encoders.loading import load_image_encoder
 from perdure.encoders.pictures import encode_pictures
 
@@ -81,7 +81,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.pictures or made_up_photographs(Path(scratch), arguments.count)
-        paths = list(all_pictures(folder, Notices()))[: arguments.count]
+        paths = list(all_files(folder, Notices()))[: arguments.count]
         plain(paths[:2])
         seconds = {"plain loop": [], "perdure": [], "perdure, cached": []}
         for number in range(arguments.rounds):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perdure.data.notices import Notices
+from perdure.data.rows import Notices
 from perdure.encoders.loading import load_image_encoder
 from perdure.encoders.pictures import encode_pictures
 

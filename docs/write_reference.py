@@ -18,7 +18,7 @@ The public API is each name below, and the commands with their flags. [The two
 promises](../compatibility.md) cover it. This page is generated from the docstrings.
 """
 RETURNED = (
-    "perdure.data.rows:ReadOptions",
+    "perdure.data.options:ReadOptions",
     "perdure.analysis.report:LessonReport",
     "perdure.analysis.answers:Answers",
     "perdure.analysis.answers:Answer",

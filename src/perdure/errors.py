@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 
@@ -52,3 +52,9 @@ def naming_extras(extra: str | None = None) -> Iterator[None]:
 def import_extra(module: str, extra: str) -> ModuleType:
     with naming_extras(extra):
         return importlib.import_module(module)
+
+
+def listed(names: Sequence[object], total: int | None = None, shown: int = 5) -> str:
+    """The first few of `total` names, and how many more there are."""
+    more = (len(names) if total is None else total) - min(len(names), shown)
+    return ", ".join(map(str, names[:shown])) + (f" and {more:,} more" if more else "")

@@ -19,7 +19,8 @@ from perdure.core.lessons import Lesson, pool_features
 from perdure.core.state import Event, Label, State
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
-from perdure.data.rows import ReadOptions, Request, Source, input_key
+from perdure.data.options import ReadOptions
+from perdure.data.rows import Request, Source, input_key
 from perdure.data.sources import Data, read_source
 from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device

@@ -22,7 +22,8 @@ from perdure.core.calibration import stale_notice
 from perdure.core.changes import Calibrate
 from perdure.core.state import Event, State
 from perdure.data.description import InputDescription
-from perdure.data.rows import LabelUse, ReadOptions, Source
+from perdure.data.options import ReadOptions
+from perdure.data.rows import LabelUse, Source
 from perdure.data.sources import Data
 from perdure.data.spreadsheets import UNSURE
 from perdure.encoders.featuriser import open_source

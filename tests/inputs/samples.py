@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from perdure.data.rows import ReadOptions
+from perdure.data.options import ReadOptions
 from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureWarning
 
@@ -25,16 +25,21 @@ def read(
             classes=classes,
             label_use=label_use,
         )
-        chunks = list(source.chunks())
+        parts = list(source.rows())
+        used = [rows.take(rows.usable) for rows in parts]
+        features = [source.featurise(rows) for rows in used]
     return SimpleNamespace(
         description=source.description,
         header=source.header,
-        features=np.concatenate([chunk.features for chunk in chunks]),
-        labels=[label for chunk in chunks for label in chunk.labels or ()],
-        weights=[w for chunk in chunks if chunk.weights is not None for w in chunk.weights],
+        features=np.concatenate(features),
+        labels=[label for rows in used for label in rows.labels or ()],
+        weights=[w for rows in used if rows.weights is not None for w in rows.weights],
+        identities=[one for rows in used for one in source.identities(rows)],
+        inputs=[rows.inputs for rows in used],
         roles={column.name: column.role for column in source.description.inputs},
-        cells=[list(cells) for chunk in chunks for cells in chunk.cells],
-        usable=[bool(usable) for chunk in chunks for usable in chunk.usable],
+        positions=[position for rows in parts for position in rows.positions.tolist()],
+        cells=[list(cells) for rows in parts for cells in rows.cells],
+        usable=[bool(usable) for rows in parts for usable in rows.usable],
         said=" ".join(str(w.message) for w in caught if w.category is PerdureWarning),
     )
 

@@ -9,7 +9,8 @@ import pytest
 from inputs.samples import class_folders, picture, read, write
 from inputs.tiny_encoders import transformers_folder
 from perdure.data.cache import cache_folder
-from perdure.data.rows import ReadOptions, input_key
+from perdure.data.options import ReadOptions
+from perdure.data.rows import input_key
 from perdure.encoders import feature_cache, pictures
 from perdure.encoders.featuriser import open_source
 from perdure_runtime.features import Graph, TextGraph

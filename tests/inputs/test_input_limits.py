@@ -86,7 +86,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, suffix):
             frame.assign(label="x").to_json(path, orient="records", lines=True)
         tracemalloc.start()
         try:
-            assert sum(len(chunk.features) for chunk in open_source(path).chunks()) == rows
+            assert sum(map(len, open_source(path).rows())) == rows
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -102,7 +102,7 @@ from perdure.bench.loading import load_dataset
 from perdure.errors import PerdureError
 from perdure.encoders.featuriser import open_source
 for name in ("t.csv", "t.parquet", "t.xlsx", "t.npz"):
-    print(next(open_source(name).chunks()).features.tolist())
+    print(next(open_source(name).rows()).block.tolist())
 print(load_dataset("t.npz").x_train.tolist())
 for data in (["hello"], ["p.png"]):
     try:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from inputs.samples import class_folders, read, write
+from perdure.data.memory_source import Inline
 from perdure.errors import PerdureError
 
 
@@ -43,14 +44,44 @@ def test_composed_and_decomposed_accents_are_one_class(tmp_path, timm_encoder):
 
 
 @pytest.mark.parametrize("blank", ["", " ", None, float("nan")])
-def test_a_blank_label_names_its_place(blank):
+def test_a_blank_label_skips_its_row_and_is_refused_in_a_request(blank):
+    got = read(np.eye(2), labels=["a", blank])
+    assert (got.labels, got.said) == (["a"], "Skipped rows that have no label yet (1): row 1.")
     with pytest.raises(PerdureError, match="Item 1 has no label"):
-        read(["one", "two"], labels=["a", blank])
+        read(Inline(["one", "two"]), labels=["a", blank])
 
 
-@pytest.mark.parametrize(
-    ("taught", "given"), [("cat", "Cat"), ("7", "7."), ("a b", "a_b"), ("d'Asti", "d’Asti")]
-)
+def test_spellings_are_one_class_under_the_commonest_or_the_models(tmp_path):
+    path = table_of(tmp_path, ["stay.", *["Stay"] * 9, " STAY ", "\uff33tay", "go"])
+    got = read(path)
+    assert got.labels == ["Stay"] * 12 + ["go"]
+    assert "'stay.' as 'Stay'" in got.said
+    assert set(read(path, classes=["stay"]).labels) == {"stay", "go"}
+    assert set(read(path, classes={"remain": "remain", "stay": "remain"}).labels) == {
+        "remain",
+        "go",
+    }
+    several = read(np.eye(2), labels=[["Late", "late"], ["late"]], multi_label=True)
+    assert several.labels == [("late",)] * 2
+
+
+@pytest.mark.parametrize(("labels", "classes"), [(["Us", "US"] * 3, []), (["A"], ["a"])])
+def test_two_common_spellings_or_two_letters_ask_for_a_flag(tmp_path, labels, classes):
+    path = table_of(tmp_path, labels)
+    with pytest.raises(PerdureError, match=r"--spellings merge .* --spellings keep"):
+        read(path, classes=classes)
+    assert read(path, classes=classes, spellings="keep").labels == labels
+    assert set(read(path, classes=classes, spellings="merge").labels) == {[*classes, *labels][0]}
+
+
+def test_a_model_that_holds_both_spellings_keeps_them(tmp_path):
+    got = read(table_of(tmp_path, ["Cat", "cat"] * 3), classes=["cat", "Cat"])
+    assert (got.labels, got.said) == (["Cat", "cat"] * 3, "")
+    with pytest.raises(PerdureError, match=r"'CAT' .* may be the class 'Cat' or 'cat'"):
+        read(table_of(tmp_path, ["CAT"]), classes=["cat", "Cat"])
+
+
+@pytest.mark.parametrize(("taught", "given"), [("a b", "a_b"), ("d'Asti", "d’Asti")])
 def test_a_label_that_nearly_spells_a_class_is_pointed_out(tmp_path, taught, given):
     got = read(table_of(tmp_path, [given]), classes=[taught])
     assert got.labels == [given]
@@ -80,7 +111,7 @@ SEVERAL = [("a", "b c"), (), ("b c",)]
 
 def test_a_list_of_one_is_its_label_and_a_longer_one_points_to_multi_label(tmp_path):
     assert read([{"a": 1, "label": ["x"]}, {"a": 2, "label": "[PAD]"}]).labels == ["x", "[PAD]"]
-    for label in (["x", "y"], [], {"choices": ["x"]}, [{"value": 1}]):
+    for label in (["x", "y"], "[x, y]", {"choices": ["x", "y"]}, [{"value": 1}]):
         with pytest.raises(PerdureError, match=r"Row 0 .*--multi-label"):
             read([{"a": 1, "label": label}])
 
@@ -88,9 +119,12 @@ def test_a_list_of_one_is_its_label_and_a_longer_one_points_to_multi_label(tmp_p
 @pytest.mark.parametrize(
     "cells",
     [
-        ["b c|a", "", "b c"],
-        ["a; b c", "", "b c;"],
-        ["a,b c,a", " ", "b c"],
+        ["b c|a", "[]", "b c"],
+        ["a; b c", "[]", "b c;"],
+        ["a,b c,a", "[]", "b c"],
+        ["[a, b c]", "[]", "[b c]"],
+        ["b c#a", "[]", "b c"],
+        ['{"choices": ["a", "b c"]}', "[]", "b c"],
         [["a", "b c"], [], ["b c"]],
         [np.array(["a", "b c"]), np.array([], str), np.array(["b c"])],
     ],
@@ -147,6 +181,8 @@ def test_a_bad_weight_names_its_row(tmp_path, cell, message):
     [
         "n,input_label,label,confidence,label_2,confidence_2\n"
         "1,a,'+ve,0.9,b,0.1\n2,b,unknown,0.5,b,0.4\n3,b,b,0.8,a,0.1\n",
+        "n,label,confidence,because,example_1,example_1_label\n1,'+ve,1,n,4,b\n2,,1,n,4,b\n3,b,1,n,4,b\n",
+        "n,input_label,label,time,source,by,replaced\n1,a,'+ve,t,s,person,\n2,a,,,,,\n3,a,b,t,s,person,a\n",
         "n,label,guess,group,group_size,novelty\n1,'+ve,b,1,4,0.5\n2,,b,1,4,0.6\n3,b,a,2,1,0.7\n",
     ],
 )
@@ -158,6 +194,40 @@ def test_a_reviewed_sheet_adds_neither_classes_nor_features(tmp_path, sheet):
         assert "no label yet (1): row 3" in got.said
 
 
-def test_rows_with_no_label_are_skipped_on_request(tmp_path):
-    got = read(table_of(tmp_path, ["x", "", "unknown"]), label_use="partial")
+def test_rows_with_no_label_are_skipped(tmp_path):
+    got = read(table_of(tmp_path, ["x", "", "unknown"]))
     assert (got.labels, got.usable) == (["x", "unknown"], [True, False, True])
+
+
+@pytest.mark.parametrize("form", [list, np.array, lambda row: np.array(row, float)])
+def test_vectors_of_0_and_1_have_a_class_for_each_position(tmp_path, form):
+    vectors = [form(row) for row in ([1, 0, 0], [0, 0, 1], [1, 1, 0])]
+    frame = pd.DataFrame({"n": [1, 2, 3], "label": vectors})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in (frame, *tmp_path.iterdir()):
+        assert read(data, multi_label=True).labels == [("0",), ("2",), ("0", "1")]
+    assert read(frame[:2]).labels == ["0", "2"]
+    numbered = read(np.eye(2), labels=[[0, 2], [1, 0]], multi_label=True)
+    assert numbered.labels == [("0", "2"), ("0", "1")]
+
+
+def test_a_hash_that_may_be_part_of_a_name_asks_for_a_flag(tmp_path):
+    assert read(table_of(tmp_path, ["C#", "C", "#1"]), multi_label=True).labels[0] == ("C#",)
+    path = table_of(tmp_path, ["FOOD#PRICE", "FOOD#TASTE"])
+    with pytest.raises(PerdureError, match=r"Row 2 .*--label-separator"):
+        read(path, multi_label=True)
+    assert read(path, multi_label=True, label_separator="#").labels[0] == ("FOOD", "PRICE")
+    assert read(path, multi_label=True, label_separator="none").labels[0] == ("FOOD#PRICE",)
+    assert read(path).labels[0] == "FOOD#PRICE"
+    with pytest.raises(PerdureError, match=r"Row 4 .* joins other labels.*--multi-label"):
+        read(table_of(tmp_path, ["a", "b", "a#b"]))
+
+
+def test_an_empty_cell_is_not_labelled_and_an_empty_list_has_no_labels():
+    records = [{"n": at, "label": one} for at, one in enumerate([["a"], None, [], [], [], ["b"]])]
+    got = read(records, multi_label=True)
+    assert got.labels == [("a",), (), (), (), ("b",)]
+    assert "--skip-empty leaves them out. Such rows: 3 of 5." in got.said
+    assert read(records, multi_label=True, skip_empty=True).labels == [("a",), ("b",)]
+    assert read(records).labels == ["a", "b"]

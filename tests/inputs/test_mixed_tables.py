@@ -22,7 +22,7 @@ from PIL import Image
 from inputs.samples import noise, picture, read, write
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
-from perdure.data.tables.memory import is_mixed_frame
+from perdure.data.tables.frames import is_mixed_frame
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure_runtime.cells import category_vector, cell_number
@@ -199,6 +199,12 @@ def table_of(tmp_path, **columns):
         ("c", ["15 Jan 2024", "February 3, 2024"], None),
         ("c", ["1 days 00:00:00", "12:30:00"], None),
         ("c", ["$10.50", "?", "3"], "number"),
+        ("c", ["10/Sep/25 1:10 PM", "Wed Sep 10 13:10:00 +0000 2025", "2025年9月10日"], None),
+        ("c", ["Wed, 10 Sep 2025 13:10:00 GMT", "Sep 10th, 2025 at 1:10 pm CEST"], None),
+        ("c", ["2025-09-10T13:10:00.123Z", "10.09.2025 13:10", "1:10 PM"], None),
+        ("c", ["May", "16:9", "1:1"], "category"),
+        ("c", ["15 Jan 2024 my card was lost", "3 May 2024 it has not come"], "text"),
+        ("text", ["1", "4711"], "text"),
         ("sentence", ["12", "36"], "number"),
         ("c", ["2", "4", "5more"] * 3, "either"),
         ("c", ["", ""], "either"),
@@ -231,12 +237,23 @@ def test_a_flag_sets_a_role_in_the_first_lesson_only(tmp_path, known):
         read(tmp_path / "first.csv", known=known, category="age")
 
 
-def test_a_column_that_gives_the_label_away_is_named_even_in_a_sorted_table(tmp_path):
+def test_a_column_that_restates_the_label_is_left_out_even_in_a_sorted_table(tmp_path):
     labels = ["x"] * 3000 + ["y"] * 3000
     code = [int(label == "x") for label in labels]
-    said = read(table_of(tmp_path, label=labels, code=code, nearly=[0, *code[1:]])).said
-    assert "give the label away; --ignore leaves one out (1): 'code'." in said
-    assert "'copy'" in read(table_of(tmp_path, label=["x"] * 9, copy=["x"] * 9)).said
+    path = table_of(tmp_path, label=labels, code=code, nearly=[*code[:-1], 1])
+    got = read(path)
+    assert list(got.roles) == ["n", "nearly"]
+    assert "only restate the label" in got.said
+    assert got.said.endswith("(1): 'code'.")
+    assert read(path, known=got.description).said == ""
+    assert list(read(path, category="code").roles) == ["n", "code", "nearly"]
+    one_class = read(table_of(tmp_path, label=["x"] * 9, copy=["x"] * 9, site=["Oslo"] * 9))
+    assert list(one_class.roles) == ["n", "site"]
+
+
+def test_a_few_rows_or_the_only_input_are_not_taken_for_a_leak(tmp_path):
+    assert "plan" in read(table_of(tmp_path, label=[*"xxyy"], plan=[*"aabb"])).roles
+    assert list(read([{"plan": one, "label": one} for one in "xy" * 9]).roles) == ["plan"]
 
 
 TWO_TEXTS = "title,body,label\nmy card is lost,where is the money,x\n,it is a transfer,y\n,,y\n"

@@ -1,14 +1,18 @@
 """Pictures are read as a viewer shows them, and folders give no phantom class."""
 
 import importlib.util
+import struct
+import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from inputs.samples import class_folders, noise, picture, read, write
 from perdure.data.pictures import read_pixels
 from perdure.errors import PerdureError
+from perdure_runtime.errors import Undecodable
+from perdure_runtime.pictures import decode
 
 # How a camera stores an upright picture under each EXIF orientation.
 AS_STORED = {
@@ -142,3 +146,78 @@ def test_a_thin_strip_is_encoded_from_its_middle(tmp_path, timm_encoder):
     Image.new("RGB", (9, 9), (200, 200, 200)).save(tmp_path / "square.png")
     square, thin = read(tmp_path, encoder=timm_encoder, crop=True, label_use="ignored").features
     np.testing.assert_allclose(thin, square, atol=1e-5)
+
+
+def deep_png(levels):
+    """Pillow writes no 16-bit colour."""
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    height, width, channels = levels.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels)
+    parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
+
+
+def deep_tiff(levels, packed=False, **more):
+    height, width, channels = np.atleast_3d(levels).shape
+    body = levels.astype("<u2").tobytes()
+    body = zlib.compress(body) if packed else body
+    tags = {256: width, 257: height, 258: 16, 259: 8 if packed else 1, 273: 8, 277: channels}
+    tags |= {262: more.get("photometric", 2 if channels == 3 else 1), 279: len(body)}
+    tags |= {281: more["largest"]} if "largest" in more else {}
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, tags[tag], 0) for tag in sorted(tags))
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(body)) + body + directory
+
+
+COLOUR = noise(0, 6, 8)
+GREY = COLOUR[..., 0] // 2
+
+
+def in_bits(pixels, bits):
+    return np.rint(pixels * ((2**bits - 1) / 255)).astype(">u2")
+
+
+@pytest.mark.parametrize(
+    ("content", "bit_depth", "twin"),
+    [
+        (deep_png(in_bits(COLOUR, 16)), None, COLOUR),
+        (deep_png(in_bits(COLOUR, 12)), 12, COLOUR),
+        (deep_png(np.dstack([in_bits(COLOUR, 12), np.full((6, 8), 65_535)])), 12, COLOUR),
+        (deep_tiff(in_bits(COLOUR, 12)), 12, COLOUR),
+        (deep_tiff(in_bits(COLOUR, 10), packed=True), 10, COLOUR),
+        (deep_tiff(in_bits(COLOUR, 12), largest=4_095), None, COLOUR),
+        (deep_tiff(in_bits(255 - GREY, 16), photometric=0), None, GREY),
+        (deep_tiff(in_bits(255 - GREY, 16), packed=True, photometric=0), None, GREY),
+        (deep_tiff(in_bits(GREY, 16), largest=int(in_bits(GREY, 16).max())), None, GREY),
+        (b"P5 8 6 4095 " + in_bits(GREY // 9, 12).tobytes(), 12, GREY // 9),
+        (b"P5 8 6 65535 " + in_bits(GREY, 12).tobytes(), 12, GREY),
+    ],
+    ids=range(11),
+)
+def test_a_deep_picture_is_read_as_its_8_bit_twin(content, bit_depth, twin):
+    image = decode(content, bit_depth)
+    expected = np.broadcast_to(np.atleast_3d(twin), (6, 8, 3))
+    np.testing.assert_allclose(np.asarray(image).astype(int), expected, atol=1)
+    assert not image.info["dim"]
+
+
+def test_deep_colour_that_is_nearly_black_is_noticed_or_refused():
+    assert decode(deep_png(in_bits(COLOUR, 12))).info["dim"]
+    with pytest.raises(Undecodable, match="nearly black"):
+        decode(b"P6 8 6 65535 " + in_bits(COLOUR, 12).tobytes())
+
+
+def test_an_odd_exif_tag_does_not_stop_a_picture_from_being_turned(tmp_path):
+    # The orientation, and then a resolution as text where a fraction belongs.
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 4, b"n/a")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(np.rot90(COLOUR)).save(path := tmp_path / "p.png", exif=exif)
+    with pytest.raises((TypeError, ValueError, struct.error)):
+        ImageOps.exif_transpose(Image.open(path))
+    np.testing.assert_array_equal(read_pixels(path), COLOUR)

@@ -124,8 +124,8 @@ def test_numbers_that_can_mean_one_thing_are_read(tmp_path, rows, options, expec
         ("a,label\n", "header but no rows"),
         ("1,2,x\n3,4,y\n", "first row must name the columns"),
         ("a,b\n1,2\n", "--label.*'a', 'b'"),
-        ("a,a,label\n1,2,x\n", "2 columns named 'a'"),
-        ("a,label\n1,x\n2,\n", "Row 3 .* no label"),
+        ("a,a,label\n1,2,x\n", "columns that share a name"),
+        ("a,label\n1,\n2,\n", "No row can be used.*no label yet.*row 2"),
         ("a,b,label\n1,2,x\n3,4,x\n5,six,y\n", "Row 4 .* column 'b', holds 'six', which is not a"),
         ("a,label\n1,x\n" + "#DIV/0!,y\n" * 3, "Row 3 .* '#DIV/0!', which is not a number"),
         ("a,label\n1,x\n10²,y\n", "Row 3 .* '10²', which is not a number"),
@@ -276,6 +276,6 @@ def test_mangled_tables_are_read_or_refused_but_never_crash(tmp_path):
         except PerdureError:
             refused += 1
         else:
-            assert len(got.features) == len(got.labels) == len(got.cells)
+            assert len(got.features) == len(got.labels) == sum(got.usable)
             assert not np.isinf(got.features).any()
     assert 0 < refused < 400

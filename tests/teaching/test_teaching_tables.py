@@ -14,7 +14,7 @@ from inputs.samples import picture, write
 from perdure import Model
 from perdure.core.record import row_keys
 from perdure.data.memory_source import Inline
-from perdure.data.rows import ReadOptions
+from perdure.data.options import ReadOptions
 from perdure.encoders.featuriser import open_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::perdure.PerdureWarning")

@@ -13,8 +13,7 @@ from perdure.core.changes import Teach, apply
 from perdure.core.lessons import Lesson
 from perdure.core.record import Names
 from perdure.core.state import State
-from perdure.data.labels import RowLabel
-from perdure.data.rows import Source
+from perdure.data.rows import RowLabel, Source
 from perdure.errors import PerdureError
 
 ROWS_LISTED = 10_000

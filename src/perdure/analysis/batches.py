@@ -14,9 +14,8 @@ import numpy as np
 from perdure.analysis.answers import spans
 from perdure.core.record import Names, names_of, row_keys
 from perdure.core.state import State
-from perdure.data.notices import listed
 from perdure.data.rows import Rows, Source
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listed
 
 _KEPT_ROWS = 20_000
 _KEPT_FEATURES = 1 << 24

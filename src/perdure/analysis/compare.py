@@ -9,9 +9,8 @@ import numpy as np
 from perdure.analysis.answers import Prediction, best_guesses
 from perdure.analysis.batches import Encoded, present_names, require_a_class
 from perdure.core.state import State
-from perdure.data.labels import RowLabel
-from perdure.data.notices import listed
-from perdure.errors import PerdureError
+from perdure.data.rows import RowLabel
+from perdure.errors import PerdureError, listed
 
 ROWS_KEPT = 100
 MAX_DROP = 1.0

@@ -27,9 +27,8 @@ from perdure.analysis.batches import Encoded
 from perdure.core.record import row_keys
 from perdure.core.state import State, as_float64, examples_of
 from perdure.data.description import Column
-from perdure.data.labels import RowLabel
 from perdure.data.pictures import open_picture
-from perdure.data.rows import Rows, Source
+from perdure.data.rows import RowLabel, Rows, Source
 from perdure.data.spreadsheets import UNSURE
 from perdure.errors import PerdureError
 

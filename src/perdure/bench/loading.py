@@ -10,8 +10,8 @@ from perdure.bench.data import downloads
 from perdure.bench.data.dataset import Dataset, as_pixels
 from perdure.bench.data.layouts import Split, every_fifth, read_folder, read_items, read_npz
 from perdure.data.limits import MAX_FEATURES, check_classes, check_features, check_image_size
-from perdure.data.notices import Notices
 from perdure.data.pictures import UnreadablePicture, read_pixels
+from perdure.data.rows import Notices
 from perdure.devices import resolve_device
 from perdure.encoders.base import ImageEncoder
 from perdure.encoders.loading import load_image_encoder

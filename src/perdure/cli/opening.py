@@ -19,9 +19,9 @@ TEACHING_PANEL = "Teach a classifier"
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The model file.")]
 DATA = Argument(
     metavar="DATA",
-    help="A folder of pictures, a picture, CSV, TSV, Parquet, JSON, xlsx, npz, or - for input.",
+    help="Tables (CSV, JSON, Parquet, xlsx ...), folders, pictures, a pattern, or - for input.",
 )
-DataPath = Annotated[Path, DATA]
+DataPath = Annotated[list[Path], DATA]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Like = Annotated[Path | None, Option(metavar="MODEL", help="Use this model's encoder and columns.")]
 _TEACHER = "A language model as teacher"

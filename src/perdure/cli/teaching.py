@@ -41,7 +41,7 @@ _LITERAL_LABELS = {"ignore_unknown_options": True}  # So that a class may be cal
 @with_reading
 def learn(
     path: ModelPath,
-    data: Annotated[Path | None, DATA] = None,
+    data: Annotated[list[Path] | None, DATA] = None,
     classes: Annotated[
         Path | None,
         Option(metavar="FILE", help="A table of classes: label, and if you like description."),
@@ -201,7 +201,7 @@ def embed(
     reading: dict[str, Any],
 ) -> None:
     """Save the features of DATA, to learn from or to feed to an exported model."""
-    if out.exists() and data.exists() and out.samefile(data):
+    if out.exists() and any(one.exists() and out.samefile(one) for one in data):
         raise PerdureError(f"{out} is the data itself. Choose another name for the features.")
     with using(like, device) as model:
         rows, width = model.embed(data, out, **reading)

@@ -3,11 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Annotated, Any
 
 from typer import Option
 
+from perdure.data.options import Names, ReadOptions
+
 Command = Callable[..., None]
+
+_READ_AS: dict[Any, Any] = {Names: list[str]}
 
 
 def _flags(
@@ -54,26 +59,9 @@ with_reading = _flags(
     "reading",
     "Reading the data",
     {
-        "label": (list[str], "COLUMN", "The column of classes, or each 0/1 column of labels."),
-        "text": (list[str], "COLUMN", "A column of texts. It can be repeated, like the next four."),
-        "image": (list[str], "COLUMN", "A column of pictures' paths."),
-        "category": (list[str], "COLUMN", "A column of categories, even if they are numbers."),
-        "number": (list[str], "COLUMN", "A column of numbers, even if it looks like an id."),
-        "ignore": (list[str], "COLUMN", "A column to leave out."),
-        "multi_label": (bool, "", "A row has any number of labels. The model remembers it."),
-        "weight": (str, "COLUMN", "The column that says how many times each row counts."),
-        "id": (str, "COLUMN", "The column that tells rows apart. The model remembers it."),
-        "no_header": (bool, "", "The first row is an example. The columns are then 0, 1, 2 ..."),
-        "encoding": (str, "NAME", "Of a file that is not UTF-8, such as cp1252."),
-        "decimal": (str, "MARK", "The decimal mark, '.' or ','."),
-        "quotes": (str, "KIND", "csv if quotes wrap cells, or literal if they are part of them."),
-        "sheet": (str, "NAME", "The sheet of an xlsx file."),
-        "encoder": (str, "NAME", "A Hugging Face model, or a folder that holds one."),
-        "image_encoder": (str, "NAME", "The same for the pictures of a table that has texts too."),
-        "prompt": (str, "TEXT", "Put before every text, for an encoder that needs it: 'query: '."),
-        "image_size": (int, "PIXELS", "The side that pictures are resized to."),
-        "crop": (bool, "", "Keep only each picture's middle square, as the encoder was published."),
-        "bit_depth": (int, "BITS", "Those used in 16-bit pictures that do not say, such as 12."),
+        one.name: (_READ_AS.get(one.type, one.type), one.metadata["value"], one.metadata["help"])
+        for one in fields(ReadOptions)
+        if "value" in one.metadata
     },
 )
 with_settings = _flags(

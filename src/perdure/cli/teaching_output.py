@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from rich.filesize import decimal
 
 from perdure.cli.terminal import print_table, printable, say
-from perdure.data.notices import listed
+from perdure.errors import listed
 
 if TYPE_CHECKING:
     from perdure.analysis.report import LessonReport

@@ -12,9 +12,8 @@ import numpy as np
 from perdure.core.changes import Part
 from perdure.core.record import ROUNDING, Entries, Names, names_of, row_keys
 from perdure.core.state import State, quoted
-from perdure.data.notices import listed
 from perdure.data.rows import Rows, Source
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listed
 
 MAX_POOL_ROWS = 20_000
 _ROWS_KEPT = 20_000

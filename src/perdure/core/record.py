@@ -12,8 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from perdure.data.labels import RowLabel
-from perdure.data.rows import Rows, Source
+from perdure.data.rows import RowLabel, Rows, Source
 
 Names = tuple[str, ...]
 """A row's class, or all of its labels, sorted."""

@@ -13,10 +13,10 @@ import numpy as np
 from perdure.core.calibration import Calibration
 from perdure.core.record import Record, names_of
 from perdure.data.description import InputDescription
-from perdure.data.labels import RowLabel, label_text
+from perdure.data.labels import label_text
 from perdure.data.limits import check_features
-from perdure.data.notices import listed
-from perdure.errors import PerdureError
+from perdure.data.rows import RowLabel
+from perdure.errors import PerdureError, listed
 from perdure.learners.base import Examples, Learner, LearnerSettings, Problem
 
 Label = str | int | float | bool

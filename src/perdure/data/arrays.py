@@ -1,24 +1,37 @@
-"""Reading `.npz` files a few rows at a time, never through pickle."""
+"""Features that are numbers already: arrays, `.npz` files (never through pickle) and LIBSVM."""
 
+import io
+import json
 import math
 import shutil
 import tempfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from perdure.data.limits import MAX_LABEL_CHARACTERS
-from perdure.data.notices import listed
-from perdure.errors import PerdureError
+from perdure.data.description import InputDescription
+from perdure.data.labels import label_text, row_labels, row_weights
+from perdure.data.limits import MAX_LABEL_CHARACTERS, check_features
+from perdure.data.options import COLUMN_OPTIONS, IMAGE_OPTIONS, TEXT_OPTIONS
+from perdure.data.rows import Request, RowLabel, Rows, Source, rows_per_chunk
+from perdure.data.tables.delimited import Stored, TextFile
+from perdure.errors import PerdureError, listed
 
+_UNSUITED = ("encoder", "no_header", *TEXT_OPTIONS, *IMAGE_OPTIONS)
+
+_Part = tuple[np.ndarray, Sequence[RowLabel | None] | None, np.ndarray | None]
+"""Some rows' features, labels and weights."""
+
+_LINES_AT_ONCE = 2_048
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -163,3 +176,164 @@ def check_finite(
             f"{where}[{start + row}, {column}] is {block[row, column]}. "
             "Features must be finite numbers: fill it in, or remove the row."
         )
+
+
+def open_array(x: np.ndarray, request: Request) -> Source:
+    """`x` is [rows, features], with NaN for an empty cell."""
+    name, labels, weights = "the array", request.labels, request.weights
+    request.refuse_options(name, *COLUMN_OPTIONS, *_UNSUITED)
+    if labels is None and request.needs_labels:
+        raise PerdureError("An array of features needs a list of labels.")
+    check_features(x.shape[1], name)
+    description = request.known or InputDescription(
+        "numbers", x.shape[1], gaps=bool(np.isnan(x).any()), multi_label=request.multi_label
+    )
+
+    def parts(size: int) -> Iterator[_Part]:
+        for start in range(0, max(len(x), 1), size):
+            rows = slice(start, start + size)
+            yield x[rows], labels and labels[rows], None if weights is None else weights[rows]
+
+    return _open(name, "x", x.shape, description, parts, labels is not None, request)
+
+
+def open_npz(path: Path, request: Request) -> Source:
+    present = {name.lower() for name in array_names(path)}
+    if "x_train" in present and "x" not in present:
+        raise PerdureError(
+            f"{path} holds a training and a test part, which is what `perdure run` takes. Save "
+            "one part on its own: numpy.savez(name, x=x_train, y=y_train)."
+        )
+    request.refuse_options(path, *(name for name in COLUMN_OPTIONS if name != "weight"), *_UNSUITED)
+    x = find_array(path, "x")
+    check_numeric(x)
+    if len(x.shape) != 2:
+        raise PerdureError(f"{x.name!r} in {path} must be [rows, features], not {x.shape}.")
+    check_features(x.shape[1], str(path))
+    stored = _stored_description(path) if "description" in present else None
+    bare = InputDescription("numbers", x.shape[1], multi_label=request.multi_label)
+    description = request.known or stored or bare
+    # A model that was taught bare arrays knows nothing to compare with.
+    comparable = description.encoder or description.inputs[0].name
+    same_width = x.shape[1] == description.n_features
+    if stored and comparable and same_width and (why := description.difference(stored)):
+        raise PerdureError(f"The features in {path} do not fit the model: {why}.")
+    y = weights = None
+    if request.needs_labels or (request.label_use == "optional" and "y" in present):
+        y = find_array(path, "y")
+        check_labels(y, x, description.multi_label)
+        if request.options.weight or (stored and "weights" in present):
+            weights = find_array(path, request.options.weight or "weights")
+            check_numeric(weights)
+            if weights.shape != (len(x),):
+                raise PerdureError(f"{weights.name!r} in {path} must hold a weight for each row.")
+
+    def labels_in(block: np.ndarray, start: int) -> Sequence[RowLabel | None]:
+        if description.multi_label:
+            return row_labels(block, replace(request, known=description), start)
+        rows = enumerate(block.reshape(-1), start)
+        return [label_text(raw, f"In {path}, y[{row}]") for row, raw in rows]
+
+    def weights_in(block: np.ndarray, start: int) -> np.ndarray:
+        return row_weights(block.astype(np.float64), lambda at: f"Row {start + at} of {path}")
+
+    def parts(size: int) -> Iterable[_Part]:
+        starts = range(0, len(x), size)
+        return zip(
+            x.blocks(size),
+            map(labels_in, y.blocks(size), starts) if y else repeat(None),
+            map(weights_in, weights.blocks(size), starts) if weights else repeat(None),
+            strict=False,
+        )
+
+    return _open(str(path), x.name, x.shape, description, parts, y is not None, request)
+
+
+def open_libsvm(stored: Stored, request: Request) -> Source:
+    """Lines such as `+1 3:0.5 7:1`. A feature is named by its index, and is 0 if left out."""
+    from sklearn.datasets import load_svmlight_file
+
+    name, known, multi_label = stored.name, request.known, request.multi_label
+    request.refuse_options(name, *COLUMN_OPTIONS, *_UNSUITED, "decimal", "quotes", "sheet")
+
+    def sparse() -> Iterator[Any]:
+        lines = TextFile(stored, request.options).text_lines()
+        while text := "".join(islice(lines, _LINES_AT_ONCE)):
+            try:
+                yield load_svmlight_file(
+                    io.BytesIO(text.encode()), multilabel=multi_label, zero_based=True
+                )
+            except (ValueError, OverflowError) as error:
+                raise PerdureError(
+                    f"{name} is not in LIBSVM's format, `1 3:0.5 7:1` ({str(error)[:100]})."
+                ) from error
+
+    count, first, last = 0, 1, 0
+    for x, _ in sparse():
+        count += x.shape[0]
+        first, last = int(x.indices.min(initial=first)), int(x.indices.max(initial=last))
+    if not count or last < first:
+        raise PerdureError(f"{name} is empty.")
+    check_features(last - first + 1, name)
+    if known and known.kind != "numbers":
+        raise PerdureError(f"The model takes {known.holds}, but {name} holds numbers.")
+    indices = tuple(map(str, range(first, last + 1)))
+    description = known or InputDescription(
+        "numbers", len(indices), columns=indices, multi_label=multi_label
+    )
+    first = int(own) if (own := description.inputs[0].name) in ("0", "1") else first
+    stop = first + description.n_features
+
+    def parts(size: int) -> Iterator[_Part]:
+        for index in range(stop, last + 1):
+            request.notices.add("Left out features that the model's first lesson lacked", index)
+        for x, y in sparse():
+            x.resize(x.shape[0], stop)
+            labels = row_labels(
+                [[*map(label_text, row)] for row in y] if multi_label else y, request
+            )
+            for start in range(0, x.shape[0], size):
+                rows = slice(start, start + size)
+                yield x[rows, first:].toarray(), labels[rows] if labelled else None, None
+
+    labelled = request.label_use != "ignored"
+    return _open(name, "x", (count, stop - first), description, parts, labelled, request)
+
+
+def _open(
+    name: str,
+    array: str,
+    shape: tuple[int, ...],
+    description: InputDescription,
+    parts: Callable[[int], Iterable[_Part]],
+    labelled: bool,
+    request: Request,
+) -> Source:
+    if shape[1] != description.n_features:
+        raise PerdureError(
+            f"{name} has {shape[1]:,} features in a row, but {description.n_features:,} are "
+            "expected."
+        )
+    numeric = [block.kind == "numbers" for block in description.blocks]
+    gaps = np.repeat(numeric, [block.width for block in description.blocks]) if numeric else False
+
+    def rows() -> Iterator[Rows]:
+        start = 0
+        for block, labels, weights in parts(rows_per_chunk(shape[1])):
+            check_finite(block, f"In {name}, {array}", start, gaps)
+            precision = np.float32 if np.can_cast(block.dtype, np.float32) else np.float64
+            yield Rows.of_features(block.astype(precision, copy=False), labels, weights, start)
+            start += len(block)
+            request.progress(f"Reading {Path(name).name}", start, shape[0])
+
+    return Source(Path(name).name, description, ("row",), labelled, rows, is_features=True)
+
+
+def _stored_description(path: Path) -> InputDescription | None:
+    """What `embed` wrote. Anything else of that name is the user's own, and is left alone."""
+    try:
+        stored = json.loads(str(find_array(path, "description").read().item()))
+    except (ValueError, RecursionError):
+        return None
+    is_ours = isinstance(stored, dict) and "n_features" in stored
+    return InputDescription.from_json(stored) if is_ours else None

@@ -9,8 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from perdure.data.limits import MAX_FEATURES, MAX_IMAGE_SIZE
-from perdure.data.notices import listed
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listed
 from perdure.features import Block
 from perdure_runtime.cells import column_key
 

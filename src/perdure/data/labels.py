@@ -1,32 +1,36 @@
-"""One spelling for a label, whichever format it came from."""
+"""From labels as people and tools write them to the names of classes."""
 
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from perdure.data.limits import MAX_LABEL_CHARACTERS
-from perdure.data.notices import Notices
+from perdure.data.limits import MAX_LABEL_CHARACTERS, check_classes
+from perdure.data.rows import Notices, Request, RowLabel
 from perdure.data.spreadsheets import SPREADSHEET_ERROR, as_before_inert
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, unknown
 from perdure_runtime.cells import cell_text
-
-RowLabel = str | tuple[str, ...]
-"""A row's one label or, where it may have any number, their names in order."""
 
 _SEPARATORS = "|;,"
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _PYTHON_LIST = re.compile(rf"[\[({{]\s*(?:{_QUOTED}[,\s]*)+[\])}}]")
+_NUMPY_LIST = re.compile(r"\[(?:\s*(?:-?\d+(?:\.\d*)?|True|False)(?=[\s,\]]),?)+\s*\]")
+_BARE_LIST = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
 _OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _SEVERAL = (list, tuple, set, frozenset, dict, np.ndarray)
 _MARKS = {"": False, "0": False, "false": False, "1": True, "true": True}
+_OTHER_WIDTHS = re.compile("[\uff00-\uffef]+")
+_LAST_FULL_STOP = re.compile(r"(?<=[^.。])[.。]$")
+_COMMON_ROWS, _COMMON_SHARE = 3, 1 / 4
+_MULTI_LABEL = "For any number of labels in a row, start a multi-label model (--multi-label)."
 
 
 def label_text(label: object, where: str = "A row") -> str:
@@ -41,70 +45,108 @@ def label_text(label: object, where: str = "A row") -> str:
         label = label.item()
     if isinstance(label, float):
         label = None if math.isnan(label) else int(label) if label.is_integer() else label
-    elif isinstance(label, bytes):
-        try:
-            label = label.decode()
-        except UnicodeDecodeError:
-            raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
-    if not isinstance(label, str | int | float | None):
+    if not isinstance(label, str | bytes | int | float | None):
         raise PerdureError(f"{where} has a {type(label).__name__} as its label. Use text.")
-    text = "" if label is None else unicodedata.normalize("NFC", str(label)).strip("\0").strip()
-    if not text:
+    try:  # A folder's name can hold any bytes.
+        text = (label if isinstance(label, bytes) else cell_text(label).encode()).decode()
+    except UnicodeError:
+        raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
+    if not (text := unicodedata.normalize("NFC", text).strip("\0").strip()):
         raise PerdureError(f"{where} has no label. Fill it in, or remove the row.")
     if len(text) > MAX_LABEL_CHARACTERS:
         raise PerdureError(
             f"{where} has a label of {len(text):,} characters, and the limit is "
             f"{MAX_LABEL_CHARACTERS:,}. Check that --label names the right column."
         )
-    try:
-        text.encode()
-    except UnicodeEncodeError:  # A folder's name can hold any bytes.
-        raise PerdureError(f"{where} has a label that is not UTF-8 text.") from None
     return text
 
 
 class LabelReader:
-    """Reads the cells of one column of labels.
+    """Reads the cells of one column of labels. An empty cell is a label yet to be given.
+
+    A cell that spells one of the model's classes is that class, however it looks.
 
     Args:
-        sample: its first cells, which show how it writes numbers and separates names.
-        classes: the model's. A cell that spells one of them is that class, however it looks.
+        sample: the column's first cells, which show how it writes numbers and lists.
     """
 
-    def __init__(self, sample: Iterable[str], multi_label: bool, classes: Collection[str]) -> None:
+    def __init__(self, sample: Iterable[str], request: Request) -> None:
         self._sample = {cell.strip() for cell in sample} - {""}
-        self._multi_label, self._classes = multi_label, frozenset(classes)
+        self._multi_label, self._classes = request.multi_label, request.classes
+        self._options = request.options
+        self._seen = self._sample | set(request.classes)
 
-    def read(self, cells: Sequence[str], place: Callable[[int], str]) -> list[RowLabel]:
-        spelled: dict[str, RowLabel] = {}
+    def read(self, cells: Sequence[str], place: Callable[[int], str]) -> list[RowLabel | None]:
+        spelled: dict[str, RowLabel | None] = {"": None}
+        self._seen.update(cells)
         for at, cell in enumerate(cells):
             if cell not in spelled:
-                spelled[cell] = self.read_one(cell, place(at))
+                spelled[cell] = self._read(cell.strip(), place(at)) if cell.strip() else None
         return [spelled[cell] for cell in cells]
 
-    def read_one(self, cell: str, where: str) -> RowLabel:
-        text = cell.strip()
+    def _read(self, text: str, where: str) -> RowLabel | None:
         if text not in self._classes:
             text = as_before_inert(text)
-        names = None if text in self._classes else _list_in(text, where)
+        names = [text] if text in self._classes else self._names(text, where)
+        names = sorted({self._name(name, where) for name in names if name.strip()})
         if self._multi_label:
-            names = self._separated(text) if names is None else names
-            return tuple(sorted({self._name(name, where) for name in names if name.strip()}))
-        if names is not None and len(names) != 1:
-            raise PerdureError(
-                f"{where} has a list of {len(names)} labels, {text[:60]}. For any number of labels "
-                "in a row, start a multi-label model (--multi-label)."
-            )
-        return self._name(text if names is None else names[0], where)
+            return tuple(names) if names or not self._options.skip_empty else None
+        if len(names) > 1:
+            raise PerdureError(f"{where} has {len(names)} labels, {text[:60]}. {_MULTI_LABEL}")
+        return names[0] if names else None
 
-    def _separated(self, text: str) -> list[str]:
-        separator = self._separator or next((one for one in _SEPARATORS if one in text), None)
-        return text.split(separator) if separator and text not in self._classes else [text]
+    def _names(self, text: str, where: str) -> list[str]:
+        if (names := _list_in(text)) is not None:
+            return _positions_marked(names, where) if self._are_vectors else names
+        if _OBJECT.match(text):
+            raise PerdureError(
+                f"{where} has JSON as its label, {text[:60]}. Give the class's name alone or, for "
+                "a multi-label model (--multi-label), a list of names."
+            )
+        given = self._options.label_separator
+        if given == "none":
+            return [text]
+        if _BARE_LIST.fullmatch(text) and ("," in text or (self._multi_label and self._are_lists)):
+            return text[1:-1].split(given or ",")
+        if given:
+            return text.split(given)
+        separator = self._separator or _separator_in(text)
+        if self._multi_label and separator:
+            return text.split(separator)
+        parts = [part.strip() for part in text.split(_separator_in(text) or "#")]
+        if len(parts) == 1 or not all(parts):  # C# is one name.
+            return [text]
+        are_labels = [part in self._seen for part in parts]
+        if self._multi_label and any(are_labels):
+            return parts
+        if self._multi_label and not any("#" in name for name in self._classes):
+            raise PerdureError(
+                f"{where} has {text[:60]!r}, which may be one label or several. Give "
+                "--label-separator '#' for several, or --label-separator none for one."
+            )
+        if all(are_labels):
+            raise PerdureError(
+                f"{where} has {text[:60]!r}, which joins other labels. {_MULTI_LABEL} If it is a "
+                "class of its own, give --label-separator none."
+            )
+        return [text]
 
     @cached_property
     def _separator(self) -> str | None:
-        content = "".join(self._sample - self._classes)
-        return next((one for one in _SEPARATORS if one in content), None)
+        return _separator_in("".join(self._sample.difference(self._classes)))
+
+    @cached_property
+    def _are_lists(self) -> bool:
+        """Whether brackets make a list here, since a lone label such as [PAD] may have them too."""
+        bracketed = list(filter(_BARE_LIST.fullmatch, self._sample))
+        return len(bracketed) == len(self._sample) or any("," in cell for cell in bracketed)
+
+    @cached_property
+    def _are_vectors(self) -> bool:
+        """Lists of 0 and 1, all of one length, have a position for each class."""
+        lists = [names for cell in self._sample if (names := _list_in(cell)) != []]
+        lengths = {len(names) if names and None not in map(mark, names) else 0 for names in lists}
+        return len(lengths) == 1 and max(lengths) > 1
 
     @cached_property
     def _all_whole(self) -> bool:
@@ -125,20 +167,35 @@ class LabelReader:
         return whole[1] if whole and (self._all_whole or is_class) else name
 
 
-def _list_in(text: str, where: str) -> list[str] | None:
-    """The names in a list as JSON, Python or NumPy writes it, or None if `text` is no list."""
-    if _OBJECT.match(text):
-        raise PerdureError(
-            f"{where} has JSON as its label, {text[:60]}. Give the class's name alone or, for a "
-            "multi-label model (--multi-label), a list of names."
-        )
-    if text.startswith("["):
-        try:
-            return [cell_text(name) for name in json.loads(text)]
-        except (ValueError, RecursionError):
-            pass
+def _separator_in(text: str) -> str | None:
+    return next((one for one in _SEPARATORS if one in text), None)
+
+
+def _list_in(text: str) -> list[str] | None:
+    """The names in a list as JSON, Python, NumPy or Label Studio writes it, if `text` is one."""
+    if not text.startswith(("[", "(", "{")):
+        return None
+    try:
+        value = json.loads(text)
+        if (names := chosen_names(value)) is not None:
+            return names
+        if isinstance(value, list) and not any(isinstance(name, dict) for name in value):
+            return [cell_text(name) for name in value]
+    except (ValueError, RecursionError):
+        pass
     if _PYTHON_LIST.fullmatch(text):
         return [name[1:-1] for name in re.findall(_QUOTED, text)]
+    if _NUMPY_LIST.fullmatch(text):
+        return [name.rstrip(".") for name in text[1:-1].replace(",", " ").split()]
+    return None
+
+
+def chosen_names(value: Any) -> list[str] | None:
+    """The names in the value of Label Studio's Choices or Taxonomy. A path is joined by slashes."""
+    match value:
+        case {"choices": list(names)} | {"taxonomy": list(names)} | [{"taxonomy": list(names)}]:
+            paths = (name if isinstance(name, list) else [name] for name in names)
+            return ["/".join(map(cell_text, path)) for path in paths]
     return None
 
 
@@ -147,54 +204,41 @@ def mark(cell: str) -> bool | None:
     return _MARKS.get(cell.strip().lower().removesuffix(".0"))
 
 
-def marked_labels(
-    names: Sequence[str], rows: Iterable[Sequence[str]], place: Callable[[int], str]
-) -> list[RowLabel]:
-    """Each row's labels, from a cell of 0 or 1 for each of `names`."""
-    names = [label_text(name, "A column of 0 and 1") for name in names]
-    labels: list[RowLabel] = []
-    for at, cells in enumerate(rows):
-        marks = [mark(cell) for cell in cells]
-        if None in marks:
-            odd = marks.index(None)
-            raise PerdureError(
-                f"{place(at)} has {cells[odd][:40]!r} for the label {names[odd]!r}, not 0 or 1."
-            )
-        labels.append(tuple(sorted(set(compress(names, marks)))))
-    return labels
+def _positions_marked(cells: Sequence[str], where: str) -> list[str]:
+    return list(marked_labels([str(at) for at in range(len(cells))], cells, where) or ())
 
 
-def row_labels(
-    given: Any, multi_label: bool, classes: Collection[str] = (), first: int = 0
-) -> list[RowLabel]:
+def marked_labels(names: Sequence[str], cells: Sequence[str], where: str) -> RowLabel | None:
+    """A row's labels, from a cell of 0 or 1 for each of `names`. None if all cells are empty."""
+    marks = [mark(cell) for cell in cells]
+    if None in marks:
+        odd = marks.index(None)
+        raise PerdureError(
+            f"{where} has {cells[odd][:40]!r} for the label {names[odd]!r}, not 0 or 1."
+        )
+    return tuple(sorted(set(compress(names, marks)))) if "".join(cells).strip() else None
+
+
+def row_labels(given: Any, request: Request, first: int = 0) -> list[RowLabel | None]:
     """Labels from Python: for each row a label or a list of them, or else a table of 0 and 1."""
 
     def place(at: int) -> str:
         return f"Item {first + at}"
 
-    if multi_label and _are_rows_of_marks(given):
-        given = np.array(given)
     if len(getattr(given, "shape", ())) == 2:
         table = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
-        if multi_label and table.dtype.kind not in "US":
+        if request.multi_label and table.dtype.kind not in "US":
             columns = getattr(given, "column_names", getattr(given, "columns", None))
-            names = [str(name) for name in (range(table.shape[1]) if columns is None else columns)]
-            return marked_labels(names, ([*map(cell_text, row)] for row in table), place)
+            names = [*map(label_text, range(table.shape[1]) if columns is None else columns)]
+            rows = ([*map(cell_text, row)] for row in table)
+            return [marked_labels(names, cells, place(at)) for at, cells in enumerate(rows)]
         given = table
     items = [given] if np.isscalar(given) else plain_values(given)
-    if not multi_label and not any(isinstance(item, _SEVERAL) for item in items):
-        return [label_text(item, place(at)) for at, item in enumerate(items)]
     cells = [cell_text(item) for item in items]
-    return LabelReader(cells, multi_label, classes).read(cells, place)
-
-
-def _are_rows_of_marks(given: object) -> bool:
-    """Lists of 0 and 1, all of one length, are what scikit-learn calls an indicator matrix."""
-    if not isinstance(given, list) or not all(isinstance(row, list) for row in given):
-        return False
-    values = [value for row in given for value in row]
-    is_table = len({len(row) for row in given}) == 1 and len(given[0]) > 1
-    return is_table and all(isinstance(value, int | float) and value in (0, 1) for value in values)
+    if request.multi_label or any(isinstance(item, _SEVERAL) for item in items):
+        return LabelReader(cells, request).read(cells, place)
+    pairs = enumerate(zip(items, cells, strict=True))
+    return [label_text(item, place(at)) if cell.strip() else None for at, (item, cell) in pairs]
 
 
 def plain_values(given: Any) -> list[Any]:
@@ -214,22 +258,99 @@ def row_weights(weights: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
     return weights
 
 
-def without_half_characters(text: str) -> str:
-    """JSON that was cut in the middle of an emoji holds half of it, which UTF-8 cannot write."""
-    return text.encode(errors="ignore").decode()
+def spelling_key(label: str) -> str:
+    """What is left of a label without its case, spacing, letters' width and last full stop."""
+    narrow = _OTHER_WIDTHS.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), label)
+    return _LAST_FULL_STOP.sub("", " ".join(narrow.casefold().split())).rstrip()
 
 
-def warn_of_lookalikes(labels: Iterable[str], classes: Collection[str] = ()) -> None:
-    """Point out labels that stay apart although they may be one class, like `Cat` and `cat`."""
-    spellings = {_loosely(name): name for name in classes}
-    notices = Notices()
-    for label in sorted(set(labels).difference(classes)):
-        first = spellings.setdefault(_loosely(label), label)
-        if first != label:
-            notices.add(
-                "Labels that look alike but count as different classes", f"{first!r} and {label!r}"
+class ClassNames:
+    """Gives each label in one pass over some data the name of its class.
+
+    Labels with one `spelling_key` are one class: the model's, or else the spelling that is
+    commonest where they first appear.
+    """
+
+    def __init__(self, data: str, request: Request) -> None:
+        self._data, self._request = data, request
+        self._choice = request.options.spellings
+        if self._choice not in (None, "merge", "keep"):
+            raise unknown("way with spellings", self._choice, ("merge", "keep"))
+        self._names: dict[str, str] = dict(request.classes)
+        self._counts: Counter[str] = Counter()
+        self._rows = self._rows_with_none = 0
+
+    @cached_property
+    def _by_key(self) -> dict[str, set[str]]:
+        by_key: dict[str, set[str]] = {}
+        for spelling, name in self._request.classes.items():
+            by_key.setdefault(spelling_key(spelling), set()).add(name)
+        return by_key
+
+    def __call__(self, labels: Sequence[RowLabel | None]) -> list[RowLabel | None]:
+        given = Counter(label for label in labels if label is not None)
+        counts: Counter[str] = Counter()
+        for label, count in given.items():
+            counts.update(dict.fromkeys([label] if isinstance(label, str) else label, count))
+        for spelling, _ in counts.most_common():
+            if spelling not in self._names:
+                self._names[spelling] = self._class_of(spelling)
+        self._counts += counts
+        self._rows += given.total()
+        self._rows_with_none += given[()]
+        check_classes(len(self._counts), self._data)
+        names = self._names
+        named: Mapping[RowLabel | None, RowLabel] = {
+            label: names[label]
+            if isinstance(label, str)
+            else tuple(sorted({*map(names.__getitem__, label)}))
+            for label in given
+        }
+        return [named.get(label) for label in labels]
+
+    def _class_of(self, spelling: str) -> str:
+        if self._choice == "keep":
+            return spelling
+        first, *others = sorted(self._by_key.setdefault(spelling_key(spelling), {spelling}))
+        if others:
+            raise PerdureError(
+                f"The label {spelling!r} in {self._data} may be the class {first!r} or "
+                f"{others[0]!r}. Spell it as one of them, or give --spellings keep for a new class."
             )
-    notices.warn()
+        return first
+
+    def finish(self, notices: Notices) -> None:
+        """Say what was merged and what may be a slip, or refuse a merge that may be wrong."""
+        classes, counts = self._request.classes, self._counts
+        alike = (
+            {_loosely(name): name for name in classes.values()}
+            if counts.keys() - classes.keys()
+            else {}
+        )
+        for spelling in sorted(counts.keys() - classes.keys()):
+            if (name := self._names[spelling]) == spelling:
+                if (first := alike.setdefault(_loosely(name), name)) != name and not self._choice:
+                    notices.add(
+                        "Labels that look alike but count as different classes",
+                        f"{first!r} and {name!r}",
+                    )
+                continue
+            pair = counts[spelling], counts[name]
+            are_common = min(pair) >= max(_COMMON_ROWS, _COMMON_SHARE * sum(pair))
+            are_letters = len(name) == 1 and spelling == name.swapcase()
+            if not self._choice and (are_common or are_letters):
+                raise PerdureError(
+                    f"The labels {name!r} and {spelling!r} in {self._data} may be one class or "
+                    "two. Give --spellings merge for one, or --spellings keep for two."
+                )
+            notices.add("Took labels as other spellings of a class", f"{spelling!r} as {name!r}")
+        if self._rows_with_none >= max(_COMMON_ROWS, _COMMON_SHARE * self._rows):
+            notices.add(
+                "Took rows with an empty list as having none of the labels. If they are not "
+                "labelled yet, --skip-empty leaves them out. Such rows",
+                f"{self._rows_with_none:,} of {self._rows:,}",
+                counted=False,
+            )
 
 
 def _loosely(label: str) -> str:

@@ -3,6 +3,8 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from perdure_runtime.cells import (
     NUMBER_FORMS,
     OTHER_MARK,
     TWO_WAYS,
+    cell_text,
     is_empty,
     is_number,
     numeral,
@@ -42,11 +45,31 @@ class NumberReader:
         # Spreadsheets write semicolons exactly where the comma is the decimal mark.
         self._point_is_usual = separator != ";"
 
-    def read(self, cells: Sequence[str], place: Callable[[int], str], gaps: bool) -> np.ndarray:
-        """float64 [cells], with NaN for an empty cell if there may be `gaps`.
+    def read(
+        self, columns: Sequence[Any], place: Callable[[int, int], str], gaps: bool
+    ) -> np.ndarray:
+        """float64 [rows, columns], with NaN for an empty cell if there may be `gaps`.
 
-        `place(i)` says where cell i is.
+        A column is text, or an array of numbers. `place(row, column)` says where a cell is.
         """
+        count = len(columns[0])
+        read, texts = np.empty((len(columns), count)), {}
+        for at, column in enumerate(columns):
+            if not isinstance(column, np.ndarray):
+                texts[at] = column
+            elif ((np.abs(column) <= LARGEST) | (np.isnan(column) & gaps)).all():
+                read[at] = column
+            else:  # Its text will show what is wrong.
+                texts[at] = [*map(cell_text, column.tolist())]
+        order, cells = list(texts), list(chain.from_iterable(texts.values()))
+        if cells:
+            values = self._read_text(cells, lambda at: place(at % count, order[at // count]), gaps)
+            read[order] = values.reshape(-1, count)
+        return read.T
+
+    def _read_text(
+        self, cells: Sequence[str], place: Callable[[int], str], gaps: bool
+    ) -> np.ndarray:
         values = self._read_plain(cells)
         doubtful = np.flatnonzero(~(np.abs(values) <= LARGEST)).tolist()
         first = {cells[at]: at for at in reversed(doubtful)}

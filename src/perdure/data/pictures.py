@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from perdure.data.notices import Notices
 from perdure.errors import PerdureError, import_extra
 from perdure_runtime.errors import Undecodable
 from perdure_runtime.pictures import SUFFIXES, decode
@@ -16,10 +17,17 @@ from perdure_runtime.pictures import is_picture as is_picture
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from perdure.data.rows import Notices
+
 Picture: TypeAlias = "Path | bytes | Image | np.ndarray"
 """A file, its bytes, a Pillow image, or uint8 pixels [height, width] or [height, width, 3]."""
 
 PICTURE_SUFFIXES = frozenset(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
+_DECODING_THREADS = 4
+
+
+def has_picture_suffix(name: str) -> bool:
+    return name.lower().endswith(tuple(PICTURE_SUFFIXES))
 
 
 class UnreadablePicture(PerdureError):
@@ -71,14 +79,20 @@ def open_picture(
         raise UnreadablePicture(picture, str(error)) from error
 
 
-def unreadable(picture: Picture | None, bit_depth: int | None = None) -> UnreadablePicture | None:
+def unreadable(picture: Picture) -> UnreadablePicture | None:
     """Why the picture cannot be decoded, if it cannot."""
     try:
-        if picture is not None:
-            open_picture(picture, None, bit_depth)
+        decode(read_content(picture) if isinstance(picture, Path) else picture, roughly=True)
+    except Undecodable as error:
+        return UnreadablePicture(picture, str(error))
     except UnreadablePicture as error:
         return error
     return None
+
+
+def unreadable_among(pictures: Sequence[Picture]) -> list[UnreadablePicture | None]:
+    with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+        return list(pool.map(unreadable, pictures))
 
 
 def read_pixels(picture: Picture, size: int | None = None) -> np.ndarray:

@@ -1,25 +1,28 @@
 """What a reader is asked for, and the one thing that every reader gives: typed rows."""
 
 import hashlib
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from perdure.data.description import ENCODED_ROLES, Column, InputDescription, Role
-from perdure.data.labels import RowLabel
 from perdure.data.limits import check_features
-from perdure.data.notices import Notices
+from perdure.data.options import ReadOptions
 from perdure.data.pictures import UnreadablePicture, read_content
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, PerdureWarning, listed
 from perdure.progress import Progress, silent
-from perdure_runtime.cells import tidy
+from perdure_runtime.cells import cell_text, tidy
 from perdure_runtime.features import plain_features
 
-LabelUse = Literal["required", "partial", "optional", "ignored"]
-Names = str | Sequence[str] | None
+LabelUse = Literal["required", "optional", "ignored"]
+RowLabel = str | tuple[str, ...]
+"""A row's one label or, where it may have any number, their names in order."""
 
 _CHUNK_ROWS = 2_048
 _CHUNK_CELLS = 1 << 20
@@ -36,63 +39,46 @@ def rows_at_once(description: InputDescription, cells_in_row: int = 1) -> int:
     return min(rows, *(_ENCODED_ROWS.get(column.role, rows) for column in description.inputs))
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """How to read data. Each field is the command-line flag of the same name.
+class Notices:
+    """Counts what was skipped or cut, by kind and with the first few examples, to say it once.
 
     Attributes:
-        label: the column that holds the classes. With `multi_label`, or several of 0 and 1.
-        text, image, category, number: the column or columns that have this role.
-        ignore: columns to leave out of the features.
-        encoder: a model on the Hugging Face Hub, or a folder that holds one.
-        image_encoder: the same for the pictures of a table whose texts take `encoder`.
-        image_size: the side of the square that pictures are resized to.
-        prompt: what is put before every text, for an encoder that needs that.
-        crop: whether to keep only the middle square of each picture.
-        bit_depth: the bits really used in 16-bit pictures that do not declare them.
-        encoding: of a CSV, TSV or JSON file that is not UTF-8.
-        decimal: "." or ",", for a CSV or TSV file whose numbers do not show which it uses.
-        quotes: `csv` if quotes wrap the cells of a CSV or TSV file, or `literal` if they are text.
-        no_header: whether the first row is an example. The columns are then called 0, 1, 2 ...
-        sheet: the sheet of an xlsx file. By default, the first that holds anything.
-        multi_label: whether a row has any number of labels.
-        weight: the column that says how many times each row counts.
-        id: the column that tells rows apart which are otherwise alike. It is never a feature.
-        device: where the encoder runs.
+        is_held: whether `warn` is put off, since more of the same data is still to come.
     """
 
-    label: Names = None
-    text: Names = None
-    ignore: Names = ()
-    encoder: str | None = None
-    image_size: int | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    device: str = "cpu"
-    image: Names = None
-    category: Names = None
-    number: Names = None
-    weight: str | None = None
-    multi_label: bool = False
-    no_header: bool = False
-    quotes: str | None = None
-    image_encoder: str | None = None
-    prompt: str | None = None
-    crop: bool = False
-    bit_depth: int | None = None
-    id: str | None = None
+    def __init__(self, shown: int = 5) -> None:
+        self._shown, self.is_held = shown, False
+        self._said: set[str] = set()
+        self.clear()
 
-    def names(self, *options: str) -> list[str]:
-        """The columns that these options name. A data frame's may be called by a number."""
-        given = [getattr(self, option) for option in options]
-        lists = [[one] if isinstance(one, str | int) else one for one in given if one is not None]
-        return [str(name) for names in lists for name in names]
+    def clear(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, list[str]] = {}
 
+    def add(self, kind: str, example: object, counted: bool = True) -> None:
+        self._counts[kind] += counted
+        if self._counts[kind] <= self._shown:
+            self._examples.setdefault(kind, []).append(str(example))
 
-COLUMN_OPTIONS = ("label", "text", "image", "category", "number", "ignore", "weight", "id")
-TEXT_OPTIONS = ("prompt",)
-IMAGE_OPTIONS = ("image_encoder", "image_size", "crop", "bit_depth")
+    def __str__(self) -> str:
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> list[str]:
+        return [
+            f"{kind}{f' ({count:,})' * bool(count)}: "
+            f"{listed(self._examples[kind], count or None, self._shown)}."
+            for kind, count in self._counts.items()
+        ]
+
+    def warn(self) -> None:
+        """Give one warning for each kind, and count anew. A second reading repeats none."""
+        if self.is_held:
+            return
+        sentences = [sentence for sentence in self._sentences() if sentence not in self._said]
+        self._said.update(sentences)
+        self.clear()
+        for sentence in sentences:
+            warnings.warn(sentence, PerdureWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -103,6 +89,8 @@ class Request:
         labels, weights: one for each row, where they were given beside data in memory.
         teaching: whether the rows are going to be taught.
         notices: what was skipped or cut, which is said when the rows have ended.
+        columns_said: what became of a table's columns, which is said once it is open.
+        leaking: the columns that were found to restate the label.
     """
 
     options: ReadOptions
@@ -114,6 +102,8 @@ class Request:
     weights: np.ndarray | None = None
     teaching: bool = False
     notices: Notices = field(default_factory=Notices)
+    columns_said: Notices = field(default_factory=lambda: Notices(shown=100))
+    leaking: Sequence[str] = ()
 
     @property
     def multi_label(self) -> bool:
@@ -121,7 +111,13 @@ class Request:
 
     @property
     def needs_labels(self) -> bool:
-        return self.label_use in ("required", "partial")
+        return self.label_use == "required"
+
+    def columns(self, *options: str) -> list[str]:
+        """The columns that these options name. A data frame's may be called by a number."""
+        given = [getattr(self.options, option) for option in options]
+        lists = [[one] if isinstance(one, str | int) else one for one in given if one is not None]
+        return [str(name) for names in lists for name in names]
 
     def describe(self, data: str, roles: Sequence[tuple[str, Role]]) -> InputDescription:
         """The description of `data`, whose inputs have these names and roles."""
@@ -145,6 +141,41 @@ class Request:
         for what, given in (("labels", self.labels), ("weights", self.weights)):
             if given is not None and len(given) != count:
                 raise PerdureError(f"There are {count:,} items but {len(given):,} {what}.")
+
+
+class Cells(Sequence[Sequence[str]]):
+    """Rows of text, kept by column. A column of numbers becomes text only if that is asked for."""
+
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self.columns = columns
+
+    def text(self, position: int) -> Sequence[str]:
+        column = self.columns[position]
+        return [*map(cell_text, column.tolist())] if isinstance(column, np.ndarray) else column
+
+    def take(self, at: np.ndarray) -> "Cells":
+        return Cells([_taken(column, at) for column in self.columns])
+
+    @cached_property
+    def _rows(self) -> list[list[str]]:
+        return [*map(list, zip(*map(self.text, range(len(self.columns))), strict=True))]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._rows[at]
+
+    def __iter__(self) -> Iterator[Sequence[str]]:
+        return iter(self._rows)
+
+
+def _taken(values: Any, at: np.ndarray) -> Any:
+    if isinstance(values, np.ndarray):
+        return values[at]
+    if isinstance(values, Cells):
+        return values.take(at)
+    return None if values is None else [values[row] for row in at.tolist()]
 
 
 @dataclass(frozen=True)
@@ -184,9 +215,8 @@ class Rows:
     ) -> Self:
         """The rows of a plain array [rows, features], counted from `first`."""
         positions = np.arange(first, first + len(features))
-        cells = [(str(position),) for position in positions.tolist()]
         usable = wanted_rows(len(features), labels, weights)
-        return cls(positions, cells, (features,), usable, labels, weights)
+        return cls(positions, Cells([positions]), (features,), usable, labels, weights)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -203,14 +233,10 @@ class Rows:
         if which.dtype == bool and len(which) == len(self) and which.all():
             return self
         at = np.flatnonzero(which) if which.dtype == bool else which.astype(np.int64)
-
-        def taken(values: Any) -> Any:
-            if isinstance(values, np.ndarray):
-                return values[at]
-            return None if values is None else [values[row] for row in at.tolist()]
-
-        parts = {f.name: taken(getattr(self, f.name)) for f in fields(self) if f.name != "inputs"}
-        return replace(self, inputs=tuple(map(taken, self.inputs)), **parts)
+        parts = {
+            f.name: _taken(getattr(self, f.name), at) for f in fields(self) if f.name != "inputs"
+        }
+        return replace(self, inputs=tuple(_taken(one, at) for one in self.inputs), **parts)
 
 
 def wanted_rows(

@@ -22,25 +22,15 @@ import numpy as np
 
 from perdure.data.description import ENCODED_ROLES, Column, InputDescription, Role
 from perdure.data.limits import check_features
-from perdure.data.notices import listed
-from perdure.data.rows import (
-    IMAGE_OPTIONS,
-    TEXT_OPTIONS,
-    LabelUse,
-    ReadOptions,
-    Request,
-    Rows,
-    Source,
-    as_chunks,
-    input_key,
-)
+from perdure.data.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from perdure.data.rows import LabelUse, Request, Rows, Source, as_chunks, input_key
 from perdure.data.sources import Data, read_source
 from perdure.encoders.base import TextEncoder
 from perdure.encoders.feature_cache import FeatureCache
 from perdure.encoders.languages import MULTILINGUAL_ENCODER, foreign_texts, reads_only_english
 from perdure.encoders.loading import load_image_encoder, load_text_encoder
 from perdure.encoders.pictures import encode_pictures
-from perdure.errors import PerdureError, PerdureWarning
+from perdure.errors import PerdureError, PerdureWarning, listed
 from perdure.progress import Progress, silent
 from perdure_runtime.cells import tidy
 from perdure_runtime.features import READ_CHARACTERS, featurise
@@ -77,8 +67,7 @@ def open_source(
         labels, weights: one for each row, beside data in memory.
         known: what the model remembers. Its columns and its encoders are then used.
         classes: each class's name, by every spelling that means it, or else just the names.
-        label_use: whether every row must have a label, those of a table without one are skipped
-            (`partial`), the data may have labels, or has them left unread.
+        label_use: whether the data must have labels, may have them, or has them left unread.
         cache: whether the feature cache is used. Answering stores nothing.
         teaching: whether the rows are going to be taught.
         progress: told how far the reading has come.

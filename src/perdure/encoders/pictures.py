@@ -8,9 +8,8 @@ from itertools import islice
 
 import numpy as np
 
-from perdure.data.notices import Notices
 from perdure.data.pictures import Picture, UnreadablePicture, open_picture, picture_name
-from perdure.data.rows import input_key
+from perdure.data.rows import Notices, input_key
 from perdure.encoders.base import ImageEncoder
 from perdure.encoders.feature_cache import FeatureCache
 from perdure.errors import PerdureError

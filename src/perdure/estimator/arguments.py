@@ -12,8 +12,8 @@ from perdure.classifier import plain_label
 from perdure.core.state import Label
 from perdure.data.arrays import check_finite
 from perdure.data.description import InputDescription
-from perdure.data.labels import RowLabel, label_text, row_weights
-from perdure.data.rows import Rows, Source, rows_per_chunk
+from perdure.data.labels import label_text, row_weights
+from perdure.data.rows import RowLabel, Rows, Source, rows_per_chunk
 from perdure.errors import PerdureError
 
 

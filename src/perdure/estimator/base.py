@@ -24,12 +24,11 @@ from perdure.core.lessons import Lesson
 from perdure.core.state import Event, Label, State, are_alike
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
-from perdure.data.notices import listed
 from perdure.data.rows import Source
-from perdure.data.tables.memory import as_frame, is_mixed_frame
+from perdure.data.tables.frames import as_frame, is_mixed_frame
 from perdure.devices import checked_device
 from perdure.encoders.featuriser import open_source
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listed
 from perdure.estimator.arguments import Targets, are_texts, array_source, labelled, single_labels
 from perdure.learners.base import LearnerSettings
 from perdure.storage import PathLike

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score
 from perdure.classifier import plain_label
 from perdure.core.state import Label, State
 from perdure.data.labels import label_text
-from perdure.data.tables.memory import as_frame
+from perdure.data.tables.frames import as_frame
 from perdure.errors import PerdureError
 from perdure.estimator.arguments import Targets, require_y, single_labels
 from perdure.estimator.base import Estimator

@@ -72,11 +72,11 @@ def sorted_into(answers: Answers, data: object, folder: PathLike, unknown: str) 
     """The same answers, which copy each picture into its class's folder as they are read."""
     target = Path(folder).expanduser()
     answers.require_free(unknown)
-    if isinstance(data, str | os.PathLike):
-        read = Path(data).expanduser().resolve()
-        if target.resolve().is_relative_to(read):
+    for one in data if isinstance(data, list | tuple) else [data]:
+        is_folder = isinstance(one, str | os.PathLike) and os.path.isdir(os.path.expanduser(one))  # noqa: PTH111, PTH112
+        if is_folder and target.resolve().is_relative_to(Path(one).expanduser().resolve()):
             raise PerdureError(
-                f"{folder} is inside {data}, so the copies would be sorted too. Choose a folder "
+                f"{folder} is inside {one}, so the copies would be sorted too. Choose a folder "
                 "outside it."
             )
 

@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from perdure.data.notices import listed
-from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.errors import PerdureError, PerdureWarning, listed, unknown
 from perdure.features import Block
 from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
 from perdure.learners.base import Problem, Tensors, require_layout

@@ -18,8 +18,8 @@ import numpy as np
 from perdure.core.changes import Change, Drop, Part, Recognise, Rename, Teach, apply
 from perdure.core.record import ROUNDING, Entries, Names, Record, names_of, row_keys
 from perdure.core.state import Count, Event, OldLesson, State, as_count
-from perdure.data.labels import RowLabel, label_text
-from perdure.data.rows import Source
+from perdure.data.labels import label_text
+from perdure.data.rows import RowLabel, Source
 from perdure.errors import PerdureError
 from perdure.store.journal import noted
 from perdure.store.model_file import Notes

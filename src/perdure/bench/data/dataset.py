@@ -10,8 +10,7 @@ import numpy as np
 
 from perdure.bench.data.on_disk import RowsOnDisk
 from perdure.data.labels import label_text
-from perdure.data.notices import listed
-from perdure.errors import PerdureError
+from perdure.errors import PerdureError, listed
 from perdure.streams import stream
 
 PARTS = ("train", "test")

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from perdure.data.arrays import check_finite, check_labels, check_numeric, find_array
-from perdure.data.folders import labelled_pictures, subfolders
+from perdure.data.folders import labelled_files, subfolders
 from perdure.data.labels import label_text
-from perdure.data.notices import Notices
+from perdure.data.rows import Notices
 from perdure.errors import PerdureError
 
 
@@ -146,7 +146,7 @@ def _read_cub(folder: Path) -> tuple[Split, Split]:
 
 def _folder_split(folder: Path) -> Split:
     notices = Notices()
-    found = list(labelled_pictures(folder, notices))
+    found = list(labelled_files(folder, notices))
     if not found:
         raise PerdureError(f"{folder} has no pictures in class folders. {notices}".strip())
     notices.warn()

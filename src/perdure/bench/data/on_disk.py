@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from perdure.data.cache import cache_folder
-from perdure.data.notices import Notices
 from perdure.data.pictures import UnreadablePicture
+from perdure.data.rows import Notices
 from perdure.errors import PerdureError
 from perdure.formats.results import key_of
 from perdure.storage import replacing, write_atomically

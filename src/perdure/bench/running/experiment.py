@@ -17,8 +17,7 @@ from perdure.bench.metrics import EVALUATIONS
 from perdure.bench.running.jobs import Setting
 from perdure.bench.running.keys import as_attributes, check_keys, read_keys
 from perdure.bench.scenarios.scenario import Scenario
-from perdure.data.notices import listed
-from perdure.errors import PerdureError, unknown
+from perdure.errors import PerdureError, listed, unknown
 from perdure.learners.base import LearnerSettings
 from perdure.learners.neural.modules import OwnModule
 from perdure.learners.neural.options import NetworkOptions

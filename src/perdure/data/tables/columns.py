@@ -1,29 +1,34 @@
-"""Which columns of a table are the inputs: those given, those remembered, or those that suit."""
+"""Which of a table's columns has which use, and the table as typed rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from perdure.data.description import Column, InputDescription, Role
-from perdure.data.notices import Notices, listed
-from perdure.data.rows import Request
-from perdure.data.tables.headers import TEXT_NAMES
-from perdure.data.tables.labelling import Labelling, given_column, layout_hint
-from perdure.data.tables.picture_names import PictureFinder
-from perdure.data.tables.roles import Verdict, judge, shown
-from perdure.data.tables.table import Table
-from perdure.errors import PerdureError
-from perdure_runtime.cells import column_key
+from perdure.data.labels import row_weights
+from perdure.data.numerals import NumberReader
+from perdure.data.rows import Cells, Request, RowLabel, Rows, Source, rows_at_once, wanted_rows
+from perdure.data.spreadsheets import as_before_inert
+from perdure.data.tables.labelling import Labelling
+from perdure.data.tables.roles import LEAKING, inferred_roles, matched_roles, picture_finder, shown
+from perdure.data.tables.table import TEXT_NAMES, PictureCell, Table, TableFile, find_table
+from perdure.errors import PerdureError, PerdureWarning, listed
+from perdure_runtime.cells import column_key, is_number
 
 TEXTS_ALONE = "Took as empty the columns that the model has beside its text"
 
 _GIVEN_ROLES: tuple[Role, ...] = ("text", "image", "category", "number")
-_COLUMNS_NAMED = 100
-_BESIDE_TEXT = "Used columns beside the text as inputs (none filters rows); --ignore leaves one out"
-_UNUSED = "Left out columns that the model does not use"
+_SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_WHOLE_FLOAT = re.compile(r"^(\d+)\.0$")
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(NamedTuple):
     """One of the model's inputs, and its position in the header if this table has it."""
 
     name: str
@@ -31,53 +36,20 @@ class Input:
     position: int | None
 
 
-def choose_inputs(
-    table: Table, labelling: Labelling, finder: PictureFinder, request: Request
-) -> tuple[list[Input], list[str]]:
-    """The inputs in the order of the features, and the names of the columns that are left out."""
-    options, known, notices = request.options, request.known, Notices(_COLUMNS_NAMED)
-    given: dict[int, Role] = {}
-    for role in _GIVEN_ROLES:
-        for name in options.names(role):
-            if given.setdefault(given_column(table, name, role), role) != role:
-                raise PerdureError(f"The column {name!r} was given two roles. Choose one.")
-    if labelling.id in given:
-        raise PerdureError("The column of ids (--id) is never a feature, so it can have no role.")
-    ignored = {given_column(table, name, "ignore") for name in options.names("ignore")}
-    others = [
-        position
-        for position, name in enumerate(table.header)
-        if position not in labelling.positions
-        and position not in ignored
-        and (position in given or position not in labelling.sheet.added)
-        and (name or (not known and table.filled(position)))
-    ]
-    if known is None:
-        inputs = _inferred(table, others, given, labelling, finder, notices)
-    elif known.inputs[0].name or (given and known.encoder):
-        inputs = _remembered(table, known, given, notices)
-    else:
-        inputs = _matched(table, known, others, given, finder)
-    used = {one.position for one in inputs if one.position is not None}
-    for position in sorted(used & (labelling.positions | ignored)):
-        other_role = "ignored" if position in ignored else "the label, the weight or the id"
-        name = table.header[position]
-        raise PerdureError(
-            f"The column {name!r} is the model's input, so it cannot be {other_role}."
-        )
-    if known and request.needs_labels:
-        told = set(map(column_key, known.left_out))
-        for position in others:
-            if position not in used and column_key(table.header[position]) not in told:
-                notices.add(_UNUSED, shown(table, position))
-    elif not known:
-        for position in sorted(labelling.sheet.added - used - labelling.positions - ignored):
-            notices.add(
-                "Left out columns that perdure adds to a sheet", repr(table.header[position])
-            )
-    notices.warn()
-    unused = set(range(len(table.header))) - used - labelling.positions
-    return inputs, [table.header[at] for at in sorted(unused) if table.header[at]]
+def open_table(readings: Sequence[TableFile], request: Request) -> Source:
+    """The table that one of these readings of a file shows."""
+    table = find_table(readings, request)
+    table = replace(table, keeps_empty=not request.needs_labels or request.labels is not None)
+    reader = _TableReader(table, request)
+    return Source(
+        Path(table.name).name,
+        reader.description,
+        tuple(table.header),
+        reader.labelling is not None,
+        reader.rows,
+        length=table.file.length,
+        has_ids=reader.id is not None,
+    )
 
 
 def main_text(inputs: Sequence[Column]) -> Column | None:
@@ -87,51 +59,244 @@ def main_text(inputs: Sequence[Column]) -> Column | None:
     return texts[0] if len(texts) == 1 else None
 
 
-def _inferred(
-    table: Table,
-    others: Sequence[int],
-    given: dict[int, Role],
-    labelling: Labelling,
-    finder: PictureFinder,
-    notices: Notices,
-) -> list[Input]:
-    def verdicts_for(positions: Sequence[int]) -> dict[int, Verdict]:
-        alone = len({*positions, *given}) == 1
-        return {at: judge(table, at, finder, alone) for at in positions if at not in given}
+class _TableReader:
+    """Attributes:
+    inputs: in the order of the features: those given, those remembered, or those that suit.
+    labelling: None if no labels are read.
+    weight, id: the positions of those columns, where the table has them.
+    """
 
-    verdicts = verdicts_for(others)
-    if len(others) > 1 and len(kept := [at for at in verdicts if verdicts[at].role]) == 1:
-        verdicts |= verdicts_for(kept)
-    has_text = "text" in [*given.values(), *(verdict.role for verdict in verdicts.values())]
-    label_words = set(column_key(labelling.name or "").split())
-    roles = dict(given)
-    for position, (role, notice) in verdicts.items():
-        name = table.header[position]
-        if role == "text" and "text" in given.values():
-            role, notice = None, "Left out texts that were not named with the others (--text)"
-        elif role and has_text and label_words and label_words < set(column_key(name).split()):
-            role, notice = None, "Left out columns beside the text that are named after the label"
-        elif role and role != "text" and has_text and not notice:
-            notice = _BESIDE_TEXT
-        if notice:
-            notices.add(notice, shown(table, position))
-        if role:
-            table.find(name)  # Refuses a name that two columns share.
-            roles[position] = role
-    if not roles:
-        raise PerdureError(
-            f"{table.name} has no column to classify by. {table.columns_are()} {notices}".strip()
+    def __init__(self, table: Table, request: Request) -> None:
+        self._table, self._request, known = table, request, request.known
+        self.weight, self.id = self._position("weight"), self._position("id")
+        if self.id is not None and known and not known.id and known.identifies_rows:
+            raise PerdureError(
+                "The model knows its rows by their texts or pictures, and would not recognise "
+                "them with an id. Leave out --id, or start a new model."
+            )
+        given = self._given_roles()
+        remembered = _remembered(table, known, given, request) if known else None
+        taken = {at for at in (self.weight, self.id) if at is not None}
+        is_read, labelling = request.label_use != "ignored", None
+        if is_read or not remembered or request.options.label:
+            labelling = Labelling(table, request, taken)
+            taken |= labelling.positions
+        label = labelling.name if labelling else None
+        has_labels = labelling and (labelling.positions or request.labels is not None)
+        self.labelling = labelling if is_read and has_labels else None
+        self.inputs = self._choose(remembered, given, taken, label or "")
+
+        used = {one.position for one in self.inputs} | taken
+        for position in sorted(used & table.file.faults.keys()):
+            raise PerdureError(table.file.faults[position or 0])
+        description = request.describe(table.name, [one[:2] for one in self.inputs])
+        names = [None if at is None else table.header[at] for at in (self.weight, self.id)]
+        self.description = replace(
+            description,
+            label=description.label or (label if is_read else None),
+            weight=description.weight or names[0],
+            id=description.id or names[1],
         )
-    return [Input(table.header[at], roles[at], at) for at in sorted(roles)]
+        if not known:
+            left_out = tuple(
+                name for at, name in enumerate(table.header) if name and at not in used
+            )
+            no_header = request.options.no_header
+            self.description = replace(self.description, no_header=no_header, left_out=left_out)
+        roles = {one.role for one in self.inputs}
+        self._finder = picture_finder(table) if "image" in roles else None
+        if self.labelling and table.file.length is None and roles & {"text", "image"}:
+            next(self.rows(quietly=True))  # Most mistakes show here, before an encoder is loaded.
+
+    def _position(self, option: str) -> int | None:
+        for name in self._request.columns(option):
+            return self._table.require(name, option)
+        name = getattr(self._request.known, option, None)
+        return self._table.find(name) if name else None
+
+    def _given_roles(self) -> dict[int, Role]:
+        given: dict[int, Role] = {}
+        for role in _GIVEN_ROLES:
+            for name in self._request.columns(role):
+                if given.setdefault(self._table.require(name, role), role) != role:
+                    raise PerdureError(f"The column {name!r} was given two roles. Choose one.")
+        return given
+
+    def _choose(
+        self, inputs: list[Input] | None, given: dict[int, Role], taken: set[int], label: str
+    ) -> list[Input]:
+        table, request = self._table, self._request
+        known, notices, header = request.known, request.columns_said, table.header
+        ignored = {
+            at
+            for name in request.columns("ignore")
+            for at in table.named(name) or [table.require(name, "ignore")]
+        }
+        others = [
+            at
+            for at, name in enumerate(header)
+            if at not in taken
+            and at not in ignored
+            and (at in given or at not in table.sheet.added)
+            and (name or (not known and table.filled(at)))
+        ]
+        if known is None:
+            for at in sorted(table.sheet.added - given.keys() - taken - ignored):
+                notices.add("Left out columns that perdure adds to a sheet", repr(header[at]))
+            for name in request.leaking:
+                notices.add(LEAKING, repr(name))
+            others = [at for at in others if header[at] not in request.leaking]
+            roles = inferred_roles(table, others, given, label, notices)
+            inputs = [Input(header[at], role, at) for at, role in roles.items()]
+        elif inputs is None:
+            found = matched_roles(table, known, others, given)
+            inputs = [Input(header[at], known.inputs[0].role, at) for at in found]
+        used = {one.position for one in inputs if one.position is not None}
+        for at in sorted(used & (taken | ignored)):
+            other = "ignored" if at in ignored else "the label, the weight or the id"
+            raise PerdureError(
+                f"The column {header[at]!r} is the model's input, so it cannot be {other}."
+            )
+        if known and request.needs_labels:
+            told = set(map(column_key, known.left_out))
+            for at in others:
+                if at not in used and column_key(header[at]) not in told:
+                    notices.add("Left out columns that the model does not use", shown(table, at))
+        return inputs
+
+    def rows(self, quietly: bool = False) -> Iterator[Rows]:
+        table, request, file = self._table, self._request, self._table.file
+        notices = type(request.notices)() if quietly else request.notices
+        is_numeric = any(one.role in ("number", "either") for one in self.inputs)
+        needs_numbers = is_numeric or self.weight is not None or request.options.decimal
+        reader = NumberReader(request.options.decimal, file.separator) if needs_numbers else None
+        activity = f"Reading {Path(table.name).name}"
+        counts: Counter[RowLabel | None] = Counter()
+        for numbers, cells in table.parts(
+            rows_at_once(self.description, len(table.header)), notices
+        ):
+            labels = self.labelling.labels(numbers, cells) if self.labelling else None
+            counts.update(labels or ())
+            weights = self._weights(numbers, cells, reader, labels)
+            wanted = wanted_rows(len(numbers), labels, weights)
+            read = self._numbers(numbers, cells, wanted, reader) if reader and is_numeric else None
+            if self.description.kind == "numbers":
+                inputs: tuple[Any, ...] = (read,)
+            else:
+                values = iter(() if read is None else read.T)
+                inputs = tuple(self._typed(one, cells, values) for one in self.inputs)
+            yield Rows(
+                numbers, cells, inputs, wanted, labels, weights, self._ids(numbers, cells, wanted)
+            )
+            request.progress(activity, min(max(file.done, 0.001), 0.999), 1)
+        request.progress(activity, 1, 1)
+        if not file.names_columns and any(one.role == "number" for one in self.inputs):
+            self._check_for_summary(int(numbers[-1]), cells, counts)
+
+    def _typed(self, one: Input, cells: Cells, numbers: Iterator[np.ndarray]) -> Any:
+        if one.role == "number":
+            return next(numbers)
+        texts = [""] * len(cells) if one.position is None else cells.text(one.position)
+        if not self._table.file.names_columns:  # It may be a sheet that perdure wrote.
+            texts = [as_before_inert(text) if text.startswith("'") else text for text in texts]
+        if one.role == "either":
+            pairs = zip(texts, next(numbers).tolist(), strict=True)
+            return [text if np.isnan(number) else number for text, number in pairs]
+        if self._finder and one.role == "image":
+            return [
+                t.picture if isinstance(t, PictureCell) else self._finder.picture(t) for t in texts
+            ]
+        return texts
+
+    def _numbers(
+        self, numbers: np.ndarray, cells: Cells, wanted: np.ndarray, reader: NumberReader
+    ) -> np.ndarray:
+        """float64 [rows, numeric inputs]. The cells of a row that is skipped are not judged."""
+        numeric = [one for one in self.inputs if one.role in ("number", "either")]
+        rows = np.flatnonzero(wanted)
+        cells = cells if wanted.all() else cells.take(rows)
+        columns = []
+        for _, role, position in numeric:
+            column = [""] * len(rows) if position is None else cells.columns[position]
+            if role == "either" and not isinstance(column, np.ndarray):
+                column = [cell if is_number(cell) else "" for cell in column]
+            columns.append(column)
+
+        def place(row: int, at: int) -> str:
+            return f"{self._table.place(numbers[rows[row]])}, column {numeric[at].name!r},"
+
+        read = np.full((len(numbers), len(numeric)), np.nan)
+        read[rows] = reader.read(
+            columns, place, self.description.gaps or bool(self.description.mixed)
+        )
+        return read
+
+    def _weights(
+        self,
+        numbers: np.ndarray,
+        cells: Cells,
+        reader: NumberReader | None,
+        labels: Sequence[Any] | None,
+    ) -> np.ndarray | None:
+        if self._request.weights is not None:
+            return self._request.weights[numbers]
+        if self.weight is None or labels is None or reader is None:
+            return None
+
+        def place(row: int, _: int = 0) -> str:
+            return self._table.place(numbers[row])
+
+        weights = reader.read([cells.columns[self.weight]], place, gaps=True)[:, 0]
+        weights[[label is None for label in labels]] = 1  # A row with no label needs no weight.
+        return row_weights(weights, place)
+
+    def _ids(self, numbers: np.ndarray, cells: Cells, wanted: np.ndarray) -> list[str] | None:
+        if self.id is None:
+            return None
+        # A program that holds whole numbers as floats writes 17.0 for the id 17.
+        ids = [_WHOLE_FLOAT.sub(r"\1", as_before_inert(one.strip())) for one in cells.text(self.id)]
+        for row, one in enumerate(ids):
+            if not one and wanted[row] and self._request.needs_labels:
+                raise PerdureError(
+                    f"{self._table.place(numbers[row])} has no id in the column "
+                    f"{self._table.header[self.id]!r}. Fill it in, or remove the row."
+                )
+        return ids
+
+    def _check_for_summary(
+        self, number: int, last: Cells, labels: Counter[RowLabel | None]
+    ) -> None:
+        """A spreadsheet's row of totals has a number in every column, so nothing else stops it."""
+        row = [column[-1] for column in last.columns]
+        # `average` is a fair category, as long as the row's other words are filled in too.
+        worded = [one.position for one in self.inputs if one.role in ("category", "text")]
+        are_filled = all(at is not None and row[at].strip() for at in worded)
+        for position, cell in enumerate(row):
+            if len(last) == 1 or not _SUMMARY.fullmatch(cell.strip()):
+                continue
+            is_common = labels[cell.strip()] > 1 or cell in last.columns[position][:-1]
+            if not is_common and not (
+                position in worded and are_filled and "total" not in cell.lower()
+            ):
+                doubt = f"{self._table.place(number)} looks like a summary ({cell!r})."
+                if labels:
+                    raise PerdureError(f"{doubt} Remove it or, if it is an example, move it up.")
+                warnings.warn(f"{doubt} It was read as an example.", PerdureWarning, stacklevel=2)
 
 
 def _remembered(
-    table: Table, known: InputDescription, given: dict[int, Role], notices: Notices
-) -> list[Input]:
-    columns = known.inputs
+    table: Table, known: InputDescription, given: dict[int, Role], request: Request
+) -> list[Input] | None:
+    """The model's inputs by their names. None if it has no names, and none is customary here."""
+    columns, is_lone = known.inputs, known.kind in ("text", "images")
     found = [table.find(column.name) if column.name else None for column in columns]
     if known.kind == "images" and found == [None]:  # As the sheets for a folder call it.
         found = [table.find("path")]
+    elif known.kind == "text" and not known.text:
+        customary = [at for name in TEXT_NAMES for at in table.named(name)]
+        found = [customary[0] if len(customary) == 1 else None]
+    if not columns[0].name and not (is_lone and (given or found != [None])):
+        return None
     for position, role in given.items():
         if position in found:
             fits = columns[found.index(position)].role in (role, "either")
@@ -150,13 +315,13 @@ def _remembered(
     missing = [repr(column.name) for column, at in zip(columns, found, strict=True) if at is None]
     if missing and present == [main_text(columns)]:
         for name in missing:
-            notices.add(TEXTS_ALONE, name)
+            request.columns_said.add(TEXTS_ALONE, name)
     elif missing:
         flag = {"text": "--text", "images": "--image"}.get(known.kind)
         advice = f" Give {flag} if it has another name here." if flag else ""
         raise PerdureError(
             f"{table.name} lacks the column{'s' * (len(missing) > 1)} {listed(missing)}, which the "
-            f"model needs.{advice} {table.columns_are()}{layout_hint(table, not present)}"
+            f"model needs.{advice} {table.columns_are()}{table.layout_hint(not present)}"
         )
     if len(set(found) - {None}) < len(present):
         raise PerdureError(
@@ -167,36 +332,3 @@ def _remembered(
         Input(column.name or table.header[at or 0], column.role, at)
         for column, at in zip(columns, found, strict=True)
     ]
-
-
-def _matched(
-    table: Table,
-    known: InputDescription,
-    others: Sequence[int],
-    given: dict[int, Role],
-    finder: PictureFinder,
-) -> list[Input]:
-    """The columns for a model that was taught from lists, folders or arrays, with no names."""
-    role = known.inputs[0].role
-    roles = {at: given.get(at) or judge(table, at, finder, len(others) == 1).role for at in others}
-    kept = [at for at in others if roles[at]]
-    if role == "number":
-        if len(kept) != known.n_features:
-            raise PerdureError(
-                f"{table.name} has {len(kept):,} columns to classify by, but the model takes "
-                f"{known.n_features:,} numbers. Leave others out with --ignore. "
-                f"{table.columns_are()}"
-            )
-        return [Input(table.header[at], role, at) for at in kept]
-    customary = TEXT_NAMES if role == "text" else ("path",)
-    suited = (
-        [at for at in others if column_key(table.header[at]) in customary]
-        or [at for at in kept if roles[at] == role]
-        or [at for at in kept if role == "text" and roles[at] == "category"]
-    )
-    if len(suited) != 1:
-        raise PerdureError(
-            f"The model takes {known.kind}. Name the {role} column of {table.name} with --{role}. "
-            f"{table.columns_are()}"
-        )
-    return [Input(table.header[suited[0]], role, suited[0])]
