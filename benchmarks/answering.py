@@ -20,10 +20,16 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "
 COLUMNS = {
     "accuracy": "accuracy %",
     "answer": "answer ms",
+    "in file": "in a file ms",
     "correction": "correction ms",
     "memory": "peak MB",
     "file": "file MB",
 }
+INT8 = "perdure-runtime, int8"
+RATIOS = [
+    ("answer", "adaptive-classifier, ONNX", "on one text as adaptive-classifier through ONNX"),
+    ("in file", "logistic regression", "on a file as sentence-transformers encodes it"),
+]
 
 
 def main():
@@ -49,10 +55,14 @@ def main():
     if arguments.untimed:
         return
     print(f"{'':26}", *(f"{title:>14}" for title in COLUMNS.values()))
+    found = {}
     for name in names:
-        figures = json.loads((arguments.work / f"{name}.json").read_bytes())
+        figures = found[name] = json.loads((arguments.work / f"{name}.json").read_bytes())
         figures |= json.loads(run(name, "time"))
         print(f"{name:26}", *(f"{figures[key]:14.1f}" for key in COLUMNS), flush=True)
+    for key, name, words in RATIOS:
+        if found.keys() >= {name, INT8}:
+            print(f"int8 is {found[name][key] / found[INT8][key]:.2f} times as fast {words}.")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-EXAMPLES, LESSONS, ANSWERS = 20, 7, 200
+EXAMPLES, LESSONS, ANSWERS, FILE_ROWS = 20, 7, 200, 1_000
 
 
 def read(path):
@@ -38,9 +38,10 @@ def lessons_and_rest(folder):
 
 
 def milliseconds(work, *arguments):
-    started = time.perf_counter()
+    """The processor's time, which on one thread is the clock's less what others took."""
+    started = time.process_time()
     work(*arguments)
-    return 1000 * (time.perf_counter() - started)
+    return 1000 * (time.process_time() - started)
 
 
 def size_of(path):
@@ -61,9 +62,12 @@ class Perdure:
     def predict(self, texts):
         return self.model.predict(texts)
 
+    read_file = predict
+
     def save(self, work):
         self.model.save(work / "model.perdure")
         self.model.export(work / "bundle", bundle=True)
+        self.model.export(work / "int8", bundle=True, int8=True)
         return size_of(work / "model.perdure")
 
     def resume(self, work):
@@ -73,7 +77,7 @@ class Perdure:
 
 
 class Runtime(Perdure):
-    corrections = 0
+    corrections, folder = 0, "bundle"
 
     def start(self, work):
         self.resume(work)
@@ -82,12 +86,16 @@ class Runtime(Perdure):
         """Its bundle has had the lessons."""
 
     def save(self, work):
-        return size_of(work / "bundle")
+        return size_of(work / self.folder)
 
     def resume(self, work):
         import perdure_runtime
 
-        self.model = perdure_runtime.load(work / "bundle")
+        self.model = perdure_runtime.load(work / self.folder)
+
+
+class Int8(Runtime):
+    folder = "int8"
 
 
 class Logistic:
@@ -108,6 +116,10 @@ class Logistic:
     def predict(self, texts):
         return self.head.predict(self.encoder.encode(texts)).tolist()
 
+    def read_file(self, texts):
+        """sentence-transformers alone, with no classifier."""
+        self.encoder.encode(texts)
+
     def save(self, work):
         return (work / "logistic").write_bytes(pickle.dumps((self.head, self.x, self.y)))
 
@@ -117,7 +129,7 @@ class Logistic:
 
 
 class Adaptive:
-    corrections, use_onnx = 3, False
+    corrections, use_onnx, read_file = 3, False, None
 
     def start(self, work):
         from adaptive_classifier import AdaptiveClassifier
@@ -177,6 +189,7 @@ class AdaptiveOnnx(Adaptive):
 CONTENDERS = {
     "perdure": Perdure,
     "perdure-runtime": Runtime,
+    "perdure-runtime, int8": Int8,
     "logistic regression": Logistic,
     "adaptive-classifier": Adaptive,
     "adaptive-classifier, ONNX": AdaptiveOnnx,
@@ -197,6 +210,9 @@ def timed(contender, data, work):
     rest = lessons_and_rest(data)[1]
     answers = [milliseconds(contender.predict, [text]) for text, _ in rest[-ANSWERS:]]
 
+    texts = [text for text, _ in rest[-FILE_ROWS:]]
+    in_file = milliseconds(contender.read_file, texts) if contender.read_file else np.nan
+
     def correct(text, label):
         contender.learn([text], [label])
         contender.predict([text])
@@ -205,6 +221,7 @@ def timed(contender, data, work):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "answer": statistics.median(answers),
+        "in file": in_file / len(texts),
         "correction": statistics.median(corrections) if corrections else np.nan,
         "memory": peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
     }

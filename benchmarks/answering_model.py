@@ -5,16 +5,11 @@
     python benchmarks/answering_model.py warm MODEL banking77/test.csv
     python benchmarks/answering_model.py memory MODEL banking77/test.csv
     python benchmarks/answering_model.py agreement MODEL banking77/test.csv  # or pictures
-    python benchmarks/answering_model.py start MODEL ONE-ROW.csv --before SRC
-
-`start` compares `perdure predict` with that of the source folder SRC, which must have taught MODEL.
 """
 
 import argparse
 import os
 import random
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -38,7 +33,7 @@ def warm(arguments):
     model, rows = Model.load(arguments.model), shuffled(arguments.data)
     sides = {
         "bare encoder, PyTorch": SentenceTransformer(ENCODER, device="cpu").encode,
-        "bare encoder, ONNX copy": load_text_encoder().encode,
+        "bare encoder, ONNX copy": load_text_encoder().read,
         "Model.predict": model.predict,
     }
     times = {name: [] for name in sides}
@@ -86,24 +81,12 @@ def agreement(arguments):
     print(f"Probabilities differ by at most {np.abs(found - expected).max():.1e}.")
 
 
-def start(arguments):
-    command = [sys.executable, "-m", "perdure", "predict", arguments.model, arguments.data]
-
-    def run(environment):
-        subprocess.run(command, env=environment, check=True, capture_output=True)
-
-    sides = [os.environ | {"PYTHONPATH": arguments.before}, os.environ]
-    before, after = np.median([[milliseconds(run, side) for side in sides] for _ in range(3)], 0)
-    print(f"{before / 1000:.2f} s against {after / 1000:.2f} s: {before / after:.1f} times faster")
-
-
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (warm, memory, agreement, start)}
+    jobs = {job.__name__: job for job in (warm, memory, agreement)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("job", choices=jobs)
     parser.add_argument("model", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--corrections", type=int, default=1_000)
-    parser.add_argument("--before")
     given = parser.parse_args()
     jobs[given.job](given)
