@@ -1,10 +1,10 @@
 """What one taught model costs in use, and whether its bundle gives its answers.
 
-    export OMP_NUM_THREADS=1
-    perdure learn MODEL banking77/train.csv
-    python benchmarks/answering_model.py warm MODEL banking77/test.csv
-    python benchmarks/answering_model.py memory MODEL banking77/test.csv
-    python benchmarks/answering_model.py agreement MODEL banking77/test.csv  # or pictures
+export OMP_NUM_THREADS=1
+perdure learn MODEL banking77/train.csv
+python benchmarks/answering_model.py warm MODEL banking77/test.csv
+python benchmarks/answering_model.py memory MODEL banking77/test.csv
+python benchmarks/answering_model.py agreement MODEL banking77/test.csv  # or pictures
 """
 
 import argparse

@@ -5,9 +5,10 @@ import os
 import re
 import sys
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
-from perdure.errors import PerdureError, PerdureWarning, unknown
+from perdure.errors import PerdureError, PerdureWarning, naming_extras, unknown
 
 
 def resolve_device(device: str) -> str:
@@ -15,7 +16,8 @@ def resolve_device(device: str) -> str:
     if checked_device(device) == "cpu" or (device == "auto" and not _could_have_gpu()):
         return "cpu"
 
-    import torch
+    with naming_extras():
+        import torch
 
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if device == "auto":
@@ -42,15 +44,16 @@ def checked_device(device: str) -> str:
 
 def _could_have_gpu() -> bool:
     """Importing PyTorch takes seconds, and without a driver it would find nothing."""
-    if "torch" in sys.modules or Path("/dev/kfd").exists():  # AMD's driver.
+    if sys.modules.get("torch"):
         return True
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
-        return False
-    return True
+        if not Path("/dev/kfd").exists():  # AMD's driver.
+            return False
+    return bool(find_spec("torch"))
 
 
 def _fault_of(device: str) -> str | None:

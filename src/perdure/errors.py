@@ -11,7 +11,7 @@ _EXTRAS = {
     "research": ("torch", "cloudpickle", "onnxscript", "pooch"),
     "text": ("sentence_transformers",),
     "vision": ("timm", "transformers", "peft"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client"),
+    "serve": ("fastapi", "httpx", "uvicorn", "prometheus_client"),
     "teacher": ("openai",),
     "frames": ("pandas",),
     "cluster": ("dask", "distributed"),

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from perdure.devices import resolve_device
+from perdure.encoders import loading
 from perdure.errors import PerdureError, PerdureWarning
 
 
@@ -37,3 +38,16 @@ def test_finding_no_gpu_does_not_import_pytorch():
         "print(resolve_device('auto'), 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"cpu", b"False"]
+
+
+def test_a_gpu_is_used_only_by_libraries_that_are_installed(monkeypatch, text_encoder):
+    monkeypatch.setattr("ctypes.CDLL", lambda name: "a driver")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with monkeypatch.context() as light:
+        light.setitem(sys.modules, "torch", None)
+        assert resolve_device("auto") == "cpu"
+        with pytest.raises(PerdureError, match="'research' extra"):
+            resolve_device("cuda")
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    monkeypatch.setattr(loading, "resolve_device", lambda device: "cuda")
+    assert loading.load_text_encoder(text_encoder, "auto").read(["my card"]).shape == (1, 16)

@@ -153,7 +153,7 @@ class TextReader:
             text = f"{text[: READ_CHARACTERS // 2]}\n\n{text[-READ_CHARACTERS // 2 :]}"
         elif not self.tokens(text).overflowing:
             return [text]
-        # A token is at least one character long, so a line of this many fits.
+        # Where an encoder knows the script, a token is at least one character long.
         room = max(self.tokeniser.truncation["max_length"] - len(self.tokens("")), 1)
         sentences = (" ".join(sentence.split()) for sentence in _SENTENCE_END.split(text))
         return list(dict.fromkeys(w for one in sentences for w in textwrap.wrap(one, room)))

@@ -182,7 +182,8 @@ def _bert(files: EncoderFiles) -> Writer | None:
 
     def write(folder: Path) -> Facts:
         net = _Transformer(files, folder)
-        width = min(settings.get("truncate_dim") or math.inf, net.config["hidden_size"])
+        width = net.config["hidden_size"]
+        width = min(settings.get("truncate_dim") or width, width)
         x = _pooled(net, _bert_tokens(net), mode)
         x = net.node("LpNormalization", x, p=2) if stages[2:] else x
         x = net.node("Slice", x, [0], [width], [1])

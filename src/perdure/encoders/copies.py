@@ -65,6 +65,8 @@ def build(
         return encoder
     try:
         return open_copy(*_kept(lambda folder: write_copy(encoder, folder), place))
+    except OSError:  # The disk is full.
+        return encoder
     except PerdureError as error:
         with suppress(OSError):
             failure.write_text(str(error), "utf-8")

@@ -28,7 +28,7 @@ from perdure.data.sources import Data, read_source
 from perdure.encoders.base import TextEncoder
 from perdure.encoders.feature_cache import FeatureCache
 from perdure.encoders.languages import MULTILINGUAL_ENCODER, foreign_texts, reads_only_english
-from perdure.encoders.loading import load_image_encoder, load_text_encoder
+from perdure.encoders.loading import bundled, load_image_encoder, load_text_encoder
 from perdure.encoders.pictures import encode_pictures
 from perdure.errors import PerdureError, PerdureWarning, listed
 from perdure.progress import Progress, silent
@@ -109,6 +109,7 @@ class Featuriser:
             ) from error
         if "text" in self._encoders and (request.teaching or not request.known):
             self._encoders["text"] = _for_language(self._encoders["text"], source, request)
+        self._cached &= not any(one.identity.weights in bundled for one in self._encoders.values())
         inputs = tuple(map(self._with_encoder, inputs))
         check_features(sum(column.width for column in inputs), source.name)
         self.description = source.description.with_inputs(inputs)
@@ -187,10 +188,10 @@ def _for_language(encoder: TextEncoder, source: Source, request: Request) -> Tex
     )
     texts = [text for row in islice(rows, _SAMPLED_ROWS) if (text := tidy(" ".join(row)))]
     texts = texts[:: len(texts) // _SAMPLED_TEXTS + 1]
-    found = foreign_texts(tokeniser, texts)
-    count, is_most = found.total(), 2 * found.total() > len(texts)
-    is_many = count >= max(_FOREIGN_TEXTS, _FOREIGN_SHARE * len(texts))
-    if not is_many and (request.known or not is_most):
+    fewest = max(_FOREIGN_TEXTS, _FOREIGN_SHARE * len(texts))
+    if not request.known:  # A wrong choice lasts, so one text of one is enough.
+        fewest = min(fewest, len(texts) // 2 + 1)
+    if not (count := (found := foreign_texts(tokeniser, texts, fewest)).total()):
         return encoder
     fact = (
         f"{count / len(texts):.0%} of the texts in {source.name} are not in English (most are in "
@@ -203,7 +204,7 @@ def _for_language(encoder: TextEncoder, source: Source, request: Request) -> Tex
     fact += f", and the encoder {encoder.identity.name} reads only English."
     if request.known:
         fact += f" `perdure upgrade MODEL DATA --encoder {MULTILINGUAL_ENCODER}` cures that."
-    if is_most and not options.encoder:
+    if 2 * count > len(texts) and not options.encoder:
         raise PerdureError(f"{fact} To teach them all the same, give --encoder the present one.")
     warnings.warn(fact, PerdureWarning, stacklevel=2)
     return encoder

@@ -9,10 +9,11 @@ MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12
 
 _WORD = re.compile(r"[^\W\d_]+")
 _FOREIGN_WORDS = ("nicht", "porque", "pourquoi", "ikke", "tidak", "jest", "очень", "потому")
-_FAMILIAR_SHARE = 0.9
+_FAMILIAR_SHARE = 0.8
 _SAMPLE_BYTES, _SAMPLE_CHARACTERS = 100, 200
 # Foreign prose leads English by over 1 nat for each byte. Names, jargon and logs stay under 0.6.
-_LEAD = 0.8
+# A few bytes can lead by chance, so some nats are asked on top.
+_LEAD, _DOUBT = 0.8, 10
 
 
 def reads_only_english(tokeniser: Any) -> bool:
@@ -25,11 +26,11 @@ def reads_only_english(tokeniser: Any) -> bool:
     return bool(tokeniser) and is_token("because") and not any(map(is_token, _FOREIGN_WORDS))
 
 
-def foreign_texts(tokeniser: Any, texts: Sequence[str]) -> Counter[str]:
+def foreign_texts(tokeniser: Any, texts: Sequence[str], fewest: float) -> Counter[str]:
     """How many of the texts are in each language but English, by its ISO 639 code.
 
-    Only those with words that the English `tokeniser` must spell out are looked at, and short ones
-    are judged together, since a word or two says little.
+    With under `fewest` in all, it gives none. Only those with words that the English `tokeniser`
+    must spell out are looked at. Short ones are judged together, since a word or two says little.
     """
     samples: list[list[str]] = []
     for text in texts:
@@ -44,11 +45,14 @@ def foreign_texts(tokeniser: Any, texts: Sequence[str]) -> Counter[str]:
                 samples.append([])
             samples[-1].append(text[start : start + _SAMPLE_CHARACTERS].replace("_", " "))
     found: Counter[str] = Counter()
-    for sample in samples:
-        import py3langid
+    if sum(map(len, samples)) < fewest:  # The detector takes a second to load.
+        return found
 
+    import py3langid
+
+    for sample in samples:
         ranking = py3langid.rank(joined := " ".join(sample))
         language, score = ranking[0]
-        if score - dict(ranking)["en"] > _LEAD * len(joined.encode()):
+        if score - dict(ranking)["en"] > _DOUBT + _LEAD * len(joined.encode()):
             found[language] += len(sample)
-    return found
+    return found if found.total() >= fewest else Counter()

@@ -11,6 +11,7 @@ import shutil
 import threading
 import weakref
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +118,11 @@ def _shared(
             return found
         if len(_networks) > _MOST_LOADED:
             forget()
-        found = _load(role, name, size, resolve_device(device), known)
+        # Only its own library runs an encoder on a GPU.
+        library = "sentence_transformers" if role == "text" else "timm"
+        place = resolve_device(device)
+        place = "cpu" if place != "cpu" and device == "auto" and not find_spec(library) else place
+        found = _load(role, name, size, place, known)
         _asked[key(found.identity.name, found.identity.image_size, found.identity)] = found
         if known or found.identity.revision:  # A folder may hold another encoder by next time.
             _asked[asked] = found
@@ -134,7 +139,7 @@ def _load(
         for stored_size in dict.fromkeys([None, size]):  # None is the published size.
             place = _place(weights, settings, stored_size)
             found = _networks.get((place.name, engine))
-            if not found and engine == "onnx":
+            if not found and engine == "onnx" and os.path.isdir(place):  # noqa: PTH112
                 found = _cached(place, size)
             if (
                 found
@@ -179,7 +184,7 @@ def _cached(place: Path, size: int | None) -> Encoder | None:
     try:
         facts = msgspec.json.decode((place / FACTS).read_bytes(), type=Facts)
         return _opened(place, facts) if size in (None, facts.identity.image_size) else None
-    except Exception:  # It is missing or damaged, and each library has errors of its own.
+    except Exception:  # It is damaged, and each library has errors of its own.
         shutil.rmtree(place, ignore_errors=True)
     return None
 

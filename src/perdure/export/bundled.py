@@ -22,7 +22,7 @@ READING = ("label", "weight", "no_header", "left_out", "id")
 """The fields of a description that tell how its model's files are laid out."""
 
 
-def _refuse(*_: object) -> NoReturn:
+def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise PerdureError("A bundle only answers. Use the model file that it was exported from.")
 
 
