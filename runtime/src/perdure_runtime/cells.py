@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import sys
 import unicodedata
 
 import numpy as np
@@ -58,6 +59,12 @@ def cell_text(value: object) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)
+
+
+def is_picture(item: object) -> bool:
+    """Whether it is a picture in memory: a file's bytes, or a Pillow image."""
+    pillow = sys.modules.get("PIL.Image")  # Whoever holds such an image has imported it.
+    return isinstance(item, bytes) or (pillow is not None and isinstance(item, pillow.Image))
 
 
 def is_empty(cell: str) -> bool:

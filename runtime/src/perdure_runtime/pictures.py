@@ -42,12 +42,6 @@ _WHITE, _DIM_WHITE = 2**16 - 1, 2**12 - 1
 _LONGEST_SIDE_RATIO = 32
 
 
-def is_picture(item: object) -> bool:
-    """Whether it is a picture in memory: a file's bytes, or a Pillow image."""
-    pillow = sys.modules.get("PIL.Image")  # Whoever holds such an image has imported it.
-    return isinstance(item, bytes) or (pillow is not None and isinstance(item, pillow.Image))
-
-
 @cache
 def _decoders() -> tuple[str, ...]:
     from PIL import Image as pillow

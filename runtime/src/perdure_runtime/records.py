@@ -15,11 +15,11 @@ from perdure_runtime.cells import (
     cell_text,
     column_key,
     is_number,
+    is_picture,
     tidy,
 )
 from perdure_runtime.errors import InputError, Undecodable
 from perdure_runtime.features import Column
-from perdure_runtime.pictures import is_picture
 
 
 def as_rows(inputs: Any, columns: Sequence[Column], bare: int | None) -> list[list[Any]]:

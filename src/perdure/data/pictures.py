@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from perdure.errors import PerdureError, import_extra
+from perdure_runtime.cells import is_picture as is_picture
 from perdure_runtime.errors import Undecodable
 from perdure_runtime.pictures import SUFFIXES, decode
-from perdure_runtime.pictures import is_picture as is_picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image
