@@ -15,6 +15,7 @@ import numpy as np
 from perdure.core.calibration import stale_notice, staleness
 from perdure.core.changes import Change, Drop, Merge, Rename, Teach, apply
 from perdure.core.lessons import undoing
+from perdure.core.priors import describing
 from perdure.core.state import MAX_SEED, Event, Label, State, as_count, quoted
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
@@ -43,14 +44,14 @@ class Draft:
     state: State
     changes: list[Change] | None = None
 
-    def apply(self, change: Change) -> bool:
-        """Whether that changed anything."""
+    def apply(self, change: Change | None) -> None:
+        if change is None:
+            return
         if self.changes is not None and isinstance(change, Teach):
             change = msgspec.structs.replace(change, parts=list(change.parts))
         before, self.state = self.state, apply(self.state, change)
         if self.changes is not None and self.state is not before:
             self.changes.append(change)
-        return self.state is not before
 
     def recognise(self, source: Source) -> Shown | None:
         """Put on record the rows of `source` that were a lesson before there was one."""
@@ -93,6 +94,8 @@ class Classifier:
             for other in others:
                 event = Event.now("merge", next(iter(other._seen), Path("another model")).name)
                 draft.apply(Merge(other._taught, force, event=event))
+            if draft.state.described:
+                draft.apply(describing(draft.state, "cpu"))
         return self
 
     def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
@@ -103,7 +106,10 @@ class Classifier:
         old, new = plain_label(old), plain_label(new)
         with self._changing() as draft:
             event = Event.now("rename", f"{old!r} {'into' if pool else 'to'} {new!r}")
+            is_described = bool(draft.state.described)
             draft.apply(Rename(old, new, pool, event=event))
+            if is_described:
+                draft.apply(describing(draft.state, "cpu"))
         return self
 
     def drop(self, label: Label) -> Self:
@@ -185,20 +191,16 @@ class Classifier:
             draft = Draft(before, None if self._changes is None else [])
             yield draft
             if draft.state is not before:
-                self._finish(draft)
                 _warn_of_changes(before, draft.state)
                 self._hold(draft.state)
                 if self._changes is not None:
                     self._changes += draft.changes or ()
 
-    def _finish(self, draft: Draft) -> None:
-        """Add what follows from any change."""
-
 
 def _warn_of_changes(before: State, after: State) -> None:
     """Point out what a change did that its author may not expect."""
-    back = (before.dropped - after.dropped).intersection(after.names)
-    if back := sorted(name for name in back if after.counts[name] != before.counts[name]):
+    restored = (before.dropped - after.dropped).intersection(after.names)
+    if back := sorted(name for name in restored if after.counts[name] != before.counts[name]):
         warn(f"Dropped classes are predicted again, with their old examples: {quoted(back)}.")
     rare = sorted(_outnumbered(after) - _outnumbered(before))
     if rare and after.examples > before.examples:

@@ -1,27 +1,24 @@
 """`Model`: a classifier with its encoder and input columns, as a model file holds it."""
 
 import copy
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from perdure.analysis.batches import Encoded
 from perdure.analysis.compare import allowed_drop, compare, require_harmless
 from perdure.analysis.report import LessonReport, Sample
 from perdure.analysis.summary import Erasure, TaughtRows, remains
-from perdure.classifier import Draft, chosen_settings, conflict, warn
-from perdure.core.changes import Change, Describe, Part, Pool, Replace, Teach
-from perdure.core.lessons import Lesson, pool_features
+from perdure.classifier import chosen_settings, conflict, warn
+from perdure.core import priors
+from perdure.core.changes import Change, Part, Replace, Teach
+from perdure.core.lessons import Lesson
 from perdure.core.state import Event, Label, State
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
-from perdure.data.options import ReadOptions
-from perdure.data.rows import Request, Source, input_key
-from perdure.data.sources import Data, read_source
+from perdure.data.rows import Source, input_key
+from perdure.data.sources import Data
 from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device
 from perdure.encoders import feature_cache
@@ -35,13 +32,11 @@ from perdure.store.versions import Version, moment
 from perdure.teacher.client import Teacher
 from perdure.teacher.rounds import label_pool
 from perdure_runtime.bundle import MANIFEST
-from perdure_runtime.cells import column_key
 
 if TYPE_CHECKING:
     from perdure.estimator import ContinualClassifier
     from perdure.export.bundle import Agreement
 
-Classes = PathLike | Mapping[str, str] | Iterable[str]
 _ENCODER_OPTIONS = ("encoder", "prompt")
 
 
@@ -105,7 +100,7 @@ class Model(Reviewer):
         data: Data | None = None,
         labels: Labels = None,
         *,
-        classes: Classes | None = None,
+        classes: priors.Classes | None = None,
         pool: Data | None = None,
         names: bool | None = None,
         source: str | None = None,
@@ -140,64 +135,80 @@ class Model(Reviewer):
             ledger: the file that keeps its replies, so that a later call pays for none again.
         """
         drop = allowed_drop(max_drop, check)
-        declared = {} if classes is None else _declared(classes)
+        declared = {} if classes is None else priors.read_classes(classes)
         if teacher or teacher_model or budget is not None:
             asked = Teacher(teacher, teacher_model, budget)
             if data is None or labels is not None or pool is not None:
-                raise PerdureError(
-                    "A teacher labels the data, so give no labels and no other pool."
-                )
+                raise PerdureError("A teacher labels the data, so give no labels and no pool.")
             rows = self.read(data, None, "ignored", teaching=True, **reading)
-            student = self.holding(start := self.state_for(rows.description)).recording(None)
-            offered, reads_names = declared, start.learner.reads_names
-            declared = declared if reads_names and rows.description.kind == "text" else {}
-            if declared:
-                student.learn(classes=declared, names=names)
-            data = label_pool(student, rows, offered, asked, ledger and Path(ledger).expanduser())
-            if data is None and not (declared and start.descriptions != declared):
+            data, declared, pool = self._ask(asked, rows, declared, names, ledger)
+            if data is None and not declared:
                 return LessonReport()
-            pool = rows if reads_names and rows.description.encoder else None
             source, by_model = source or asked.source, True
         with self._writing:
-            # The first of these that is given settles a new model's columns and encoder.
-            if data is not None:
-                first = self.read(data, labels, "required", teaching=True, **reading)
-            elif pool is not None:
-                first = self.read(pool, None, "ignored", teaching=True, **reading)
-            elif declared:
-                texts = [_class_text(name, text) for name, text in declared.items()]
-                options = {name: reading[name] for name in _ENCODER_OPTIONS if name in reading}
-                first = self.read(texts, None, "ignored", teaching=not self._state, **options)
-            else:
-                raise PerdureError("Give labelled data, a list of classes or a pool to learn from.")
+            first = self._first_input(data, labels, pool, declared, reading)
             with self._changing(before := self.state_for(first.description)) as draft:
                 lesson, sample, reader = None, Sample(), self.holding(before)
                 if data is not None:
                     draft.recognise(first)
                     lesson = Lesson(draft.state, first, force, by_model)
                     parts = sample.watching(_admitted(lesson, before, declared, closed, force))
-                    draft.apply(
-                        Teach(parts, event=Event.now("learn", first.name, source, by_model))
-                    )
+                    event = Event.now("learn", first.name, source, by_model)
+                    draft.apply(Teach(parts, event=event))
                     _warn_of_known_rows(lesson, before, first.name)
-                is_changed = draft.state.version != before.version
-                if is_changed or declared or pool is not None or names is not None:
-                    name = (
-                        Path(classes).name if isinstance(classes, str | os.PathLike) else "a list"
+                # The names are part of a lesson, but saved features come without their encoder.
+                is_taught = draft.state.version != before.version
+                is_asked = bool(declared) or names is not None
+                if is_asked or ((is_taught or pool is not None) and not first.is_features):
+                    is_own = declared or (is_asked and not is_taught)
+                    named = Event.now("describe", "the classes", source) if is_own else None
+                    draft.apply(
+                        priors.describing(draft.state, self._device, declared, names, named)
                     )
-                    event = Event.now("describe", name if declared else "names", source)
-                    self._describe(draft, first.is_features, declared, names, event)
                 if pool is not None:
-                    unlabelled = first
-                    if data is not None:
-                        unlabelled = reader.read(pool, None, "ignored", teaching=True)
-                    _learn_pool(draft, unlabelled, source)
+                    rows = (
+                        first if data is None else reader.read(pool, None, "ignored", teaching=True)
+                    )
+                    draft.apply(
+                        priors.pooling(draft.state, rows, Event.now("pool", rows.name, source))
+                    )
                 comparison = None
                 if check is not None and before.labels and draft.state is not before:
                     checked = Encoded(reader.read(check, check_labels))
                     comparison = compare(before, draft.state, checked)
                     require_harmless(comparison, drop, checked.name)
                 return sample.report(before, draft.state, lesson, comparison)
+
+    def _first_input(
+        self, data: Data, labels: Labels, pool: Data, declared: dict[str, str], reading: Any
+    ) -> Source:
+        """The first of them that is given, which settles a new model's columns and encoder."""
+        if data is not None:
+            return self.read(data, labels, "required", teaching=True, **reading)
+        if pool is not None:
+            return self.read(pool, None, "ignored", teaching=True, **reading)
+        if not declared:
+            raise PerdureError("Give labelled data, a list of classes or a pool to learn from.")
+        texts = [priors.class_text(name, text) for name, text in declared.items()]
+        options = {name: reading[name] for name in _ENCODER_OPTIONS if name in reading}
+        return self.read(texts, None, "ignored", teaching=not self._state, **options)
+
+    def _ask(
+        self,
+        teacher: Teacher,
+        rows: Source,
+        offered: dict[str, str],
+        names: bool | None,
+        ledger: PathLike | None,
+    ) -> tuple[Source | None, dict[str, str], Source | None]:
+        """The teacher's lesson, the classes that are still to declare, and the pool."""
+        student = self.holding(start := self.state_for(rows.description)).recording(None)
+        declared = offered if priors.takes_names(start) and start.descriptions != offered else {}
+        if declared:
+            student.learn(classes=declared, names=names)
+        file = Path(ledger).expanduser() if ledger else None
+        lesson = label_pool(student, rows, offered, teacher, file)
+        return lesson, declared, rows if priors.takes_pool(start) else None
 
     def undo(
         self,
@@ -288,7 +299,7 @@ class Model(Reviewer):
         from perdure.export.bundle import export_bundle
 
         if bundle:
-            name = next((file.name for file in reversed(self._seen)), "")
+            name = next((file.name for file in reversed([*self._seen])), "")
             return export_bundle(Path(path).expanduser(), self._taught, int8, check, name)
         if int8 or check is not None:
             raise PerdureError("--int8 and --check go with --bundle.")
@@ -370,82 +381,6 @@ class Model(Reviewer):
     def _twin(self) -> Self:
         return type(self)(device=self._device, progress=self.progress, **self._keywords)
 
-    def _finish(self, draft: Draft) -> None:
-        """A class that was renamed or merged in is described by its name, as the others are."""
-        if self._state and self._state.described and draft.state.names != self._state.names:
-            self._describe(draft)
-
-    def _describe(
-        self,
-        draft: Draft,
-        lacks_encoder: bool = False,
-        declared: Mapping[str, str] | None = None,
-        names: bool | None = None,
-        event: Event | None = None,
-    ) -> None:
-        """Bring the learner's prior knowledge up to date with the classes' names."""
-        state = draft.state
-        if not (state.description.kind == "text" and state.learner.reads_names):
-            if declared or names:
-                raise PerdureError(
-                    "Only a model of texts with the learner exact learns from its classes' names."
-                )
-            return
-        uses_names = state.uses_names if names is None else names
-        declared = {state.spellings.get(name, name): x for name, x in (declared or {}).items()}
-        descriptions = {**state.descriptions, **declared}
-        wanted = {
-            name: _class_text(name, descriptions.get(name, ""))
-            * (uses_names or name in descriptions)
-            for name in (*state.names, *declared)
-        }
-        texts = {name: x for name, x in wanted.items() if x != state.described.get(name, "")}
-        if lacks_encoder and not declared:  # The next lesson of texts catches up.
-            texts = {}
-        is_asked = descriptions != state.descriptions or uses_names != state.uses_names
-        if not (texts or is_asked):
-            return
-        features = np.full((len(texts), state.description.n_features), np.nan, np.float32)
-        if given := [at for at, text in enumerate(texts.values()) if text]:
-            reader = self.holding(state)
-            reader.progress = silent
-            source = reader.read([text for text in texts.values() if text], None, "ignored")
-            features[given] = np.concatenate([source.featurise(rows) for rows in source.rows()])
-        # Names that come with a lesson are part of it.
-        is_own = declared or (is_asked and state.version == (self._state or state).version)
-        draft.apply(
-            Describe(texts, features, declared, uses_names, event=event if is_own else None)
-        )
-
-
-def _class_text(name: str, description: str) -> str:
-    words = " ".join(name.replace("_", " ").split()) or name
-    return f"{words}: {description}" if description else words
-
-
-def _declared(classes: Classes) -> dict[str, str]:
-    """Each class's description, which may be empty."""
-    pairs: list[tuple[Any, Any]]
-    if isinstance(classes, Mapping):
-        pairs = list(classes.items())
-    elif isinstance(classes, list | tuple | set):
-        pairs = [(name, "") for name in classes]
-    else:
-        table = read_source(classes, Request(ReadOptions(text="label"), None, "ignored"))
-        keys = [column_key(name) for name in table.header]
-        rows = (
-            dict(zip(keys, cells, strict=True)) for part in table.rows() for cells in part.cells
-        )
-        pairs = [(row["label"], row.get("description")) for row in rows if row["label"].strip()]
-    declared: dict[str, str] = {}
-    for label, description in pairs:
-        name, text = label_text(label, "The list of classes"), str(description or "").strip()
-        if declared.setdefault(name, text) != text:
-            raise PerdureError(f"The class {name!r} is listed twice, with two descriptions.")
-    if not declared or UNSURE in declared:
-        raise PerdureError(f"A list of classes needs a class, and none may be called {UNSURE!r}.")
-    return declared
-
 
 def _admitted(
     parts: Iterable[Part], state: State, declared: Mapping[str, str], closed: bool, force: bool
@@ -471,15 +406,6 @@ def _warn_of_known_rows(lesson: Lesson, state: State, name: str) -> None:
             f"and on {lesson.relabelled:,} under a new label. What it learnt or keeps under an old "
             "label only fades."
         )
-
-
-def _learn_pool(draft: Draft, pool: Source, source: str | None) -> None:
-    if not draft.state.labels:
-        raise PerdureError("A pool needs classes. Give labelled data or a list of classes with it.")
-    if not (draft.state.learner.reads_names and draft.state.description.encoder):
-        raise PerdureError("Only the learner exact takes a pool, and only of texts or pictures.")
-    features = pool_features(draft.state, pool)
-    draft.apply(Pool(features, event=Event.now("pool", pool.name, source)))
 
 
 def _cache_keys(source: Source) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ Only the rows that differ from the record are encoded. docs/concepts/record.md h
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from perdure.core.state import State, quoted
 from perdure.data.rows import Rows, Source
 from perdure.errors import PerdureError, listed
 
-MAX_POOL_ROWS = 20_000
 _ROWS_KEPT = 20_000
 """Up to so many rows stay in memory for a second pass. More are read again."""
 
@@ -73,8 +73,7 @@ class Sheet:
         if not which.any():
             return
         columns = (rows.positions.tolist(), keys.tolist(), self.labels(rows), _weights(rows))
-        for at in np.flatnonzero(which).tolist():
-            row = Row(first + at, *(column[at] for column in columns))
+        for row in compress(map(Row, count(first), *columns), which):
             self.held[row.key].append(row)
         self._size += len(rows)
         if self._kept is not None:
@@ -186,7 +185,7 @@ class Lesson:
 
     def _steps(self, found: Entries) -> tuple[list[Step], list[Step]]:
         """What makes the held rows replace the entries `found`, and the rows that need nothing."""
-        state, steps, unchanged = self._state, [], []
+        state, steps, unchanged = self._state, list[Step](), list[Step]()
         taught = _weights_by_key(state, found)
         of_model = np.array([state.history[at].by_model for at in found.lesson.tolist()], bool)
         by_person = set(found.key[~of_model].tolist())
@@ -277,7 +276,7 @@ def undoing(
         (key, table[label].given): table[label].now
         for key, label in zip(found.key.tolist(), found.label.tolist(), strict=True)
     }
-    steps, unknown, others = [], [], []
+    steps, unknown, others = list[Step](), list[Row](), list[Row]()
     has_identity = state.description.identifies_rows and not anonymous
     for key, rows in sheet.held.items():
         left, labels = taught[key], {*taught[key]}
@@ -293,11 +292,7 @@ def undoing(
             else:
                 unknown.append(row)
     is_vouched = force and state.unknown_examples and all(x.label is not None for x in unknown)
-    undone = {event.examples for event in state.history if event.kind == "undo"}
-    are_gone = sum(row.weight for row in unknown) in undone or (
-        (steps or undone) and not state.unknown_examples
-    )
-    if erase and are_gone:
+    if erase and _are_gone(state, unknown, bool(steps)):
         unknown = []
     if unknown and not is_vouched:
         raise _never_taught(state, sheet, unknown)
@@ -315,6 +310,13 @@ def undoing(
     return Undoing((part for some in parts for part in some), notice, bool(vouched))
 
 
+def _are_gone(state: State, rows: Sequence[Row], others_are_held: bool) -> bool:
+    """Whether rows that the record lacks were undone before, and are not just the wrong file."""
+    undone = {event.examples for event in state.history if event.kind in ("undo", "erase")}
+    is_all_on_record = (others_are_held or bool(undone)) and not state.unknown_examples
+    return is_all_on_record or sum(row.weight for row in rows) in undone
+
+
 def _never_taught(state: State, sheet: Sheet, rows: Sequence[Row]) -> PerdureError:
     message = f"The model was never taught {sheet.naming(rows)}, or no longer holds that"
     if state.unknown_examples:
@@ -324,20 +326,6 @@ def _never_taught(state: State, sheet: Sheet, rows: Sequence[Row]) -> PerdureErr
             "force the undo (--force)"
         )
     return PerdureError(f"{message}. Nothing was changed.")
-
-
-def pool_features(state: State, source: Source) -> np.ndarray:
-    """[rows, features] of a pool's distinct untaught rows, or of a sample that their keys pick."""
-    sheet = Sheet(source, state)
-    for first, rows, keys in sheet:
-        sheet.hold(first, rows, keys, ~state.record.holds(keys))
-        if len(sheet.held) > 2 * MAX_POOL_ROWS:
-            for key in sorted(sheet.held)[MAX_POOL_ROWS:]:
-                del sheet.held[key]
-    picked = sorted(sheet.held[key][0] for key in sorted(sheet.held)[:MAX_POOL_ROWS])
-    nothing = np.zeros((0, state.description.n_features), np.float32)
-    features = np.concatenate([nothing, *(part for _, part in sheet.features(picked))])
-    return np.asarray(features[np.argsort(np.array([row.key for row in picked], np.uint64))])
 
 
 def _weights(rows: Rows) -> list[float]:

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -49,9 +49,9 @@ class Entries(NamedTuple):
     lesson: np.ndarray = np.zeros(0, np.uint32)
 
     @classmethod
-    def of(cls, *columns: object) -> Self:
+    def of(cls, *columns: Any) -> Self:
         """A single value stands for a whole column."""
-        shape = np.shape(columns[0])  # type: ignore[arg-type]
+        shape = np.shape(columns[0])
         typed = zip(columns, cls(), strict=True)
         return cls(*(np.broadcast_to(np.asarray(one, like.dtype), shape) for one, like in typed))
 
@@ -97,10 +97,12 @@ class Record:
             return self.settled
         return self.settled.take(~_among(self.settled.key, self.touched)).joined(self.recent)
 
-    @property
+    @cached_property
     def examples(self) -> float:
         """The weight of the rows that the learner holds."""
-        return float(self.entries.weight.clip(0).sum())
+        parts = (self.settled, self.recent, self.settled.of_keys(self.touched))
+        settled, recent, outdated = (part.weight.clip(0).sum() for part in parts)
+        return float(settled + recent - outdated)
 
     def find(self, keys: np.ndarray) -> Entries:
         """Every entry of these rows, in order of key and then of age."""

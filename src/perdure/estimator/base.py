@@ -296,7 +296,9 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         is_mixed = bool(known and known.mixed)
         if are_texts(X) if frame is None else is_mixed or has_id or is_mixed_frame(X):
             # With labels beside it, none of the frame's columns is taken for the label.
-            options = {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
+            options: dict[str, Any] = (
+                {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
+            )
             options |= {"cache": teaching, "teaching": teaching}
             return replace(open_source(X, known=known, **options), length=len(X))
         gaps = bool(known.gaps or is_mixed) if known else frame is not None

@@ -15,7 +15,7 @@ from perdure.analysis.answers import novelty_or_none
 from perdure.analysis.suggest import sureness_of
 from perdure.core import changes
 from perdure.core.calibration import recheck_calibration
-from perdure.core.lessons import MAX_POOL_ROWS
+from perdure.core.priors import MAX_POOL_ROWS
 from perdure.core.record import row_keys
 from perdure.core.state import State
 from perdure.data.pictures import Picture, open_picture, picture_name

@@ -142,7 +142,7 @@ def _hashes(
 
 
 def _digest(total: int) -> str:
-    return (total % 256**_DIGEST_BYTES).to_bytes(_DIGEST_BYTES).hex()
+    return (total % (1 << 8 * _DIGEST_BYTES)).to_bytes(_DIGEST_BYTES).hex()
 
 
 class Shown:
@@ -250,7 +250,7 @@ def replayed_first_journal(line: bytes, state: State, notes: Notes) -> tuple[Sta
 
 
 def _taught(entry: _Entry, state: State) -> State:
-    parts, total = [], 0
+    parts, total = list[Part](), 0
     for rows in entry.lesson:
         shape = len(rows.labels), state.description.n_features
         features = np.frombuffer(rows.features, rows.dtype).reshape(shape)
