@@ -230,4 +230,7 @@ def test_an_empty_cell_is_not_labelled_and_an_empty_list_has_no_labels():
     assert got.labels == [("a",), (), (), (), ("b",)]
     assert "--skip-empty leaves them out. Such rows: 3 of 5." in got.said
     assert read(records, multi_label=True, skip_empty=True).labels == [("a",), ("b",)]
-    assert read(records).labels == ["a", "b"]
+    with pytest.raises(PerdureError, match=r"Row 2 .*--multi-label.*--skip-empty"):
+        read(records)
+    first = read(records, skip_empty=True)
+    assert first.labels == read(records, known=first.description).labels == ["a", "b"]

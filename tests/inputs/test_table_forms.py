@@ -200,6 +200,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, suffix):
 
 def test_other_sheets_are_mentioned_and_can_be_chosen(tmp_path):
     book = openpyxl.Workbook()
+    book.active.append(["Notes on the data"])
     for name in ("May", "June"):
         sheet = book.create_sheet(name)
         sheet.append(["a", "label"])

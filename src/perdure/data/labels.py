@@ -73,7 +73,7 @@ class LabelReader:
     def __init__(self, sample: Iterable[str], request: Request) -> None:
         self._sample = {cell.strip() for cell in sample} - {""}
         self._multi_label, self._classes = request.multi_label, request.classes
-        self._options = request.options
+        self._options, self._is_first = request.options, request.known is None
         self._seen = self._sample | set(request.classes)
 
     def read(self, cells: Sequence[str], place: Callable[[int], str]) -> list[RowLabel | None]:
@@ -93,6 +93,11 @@ class LabelReader:
             return tuple(names) if names or not self._options.skip_empty else None
         if len(names) > 1:
             raise PerdureError(f"{where} has {len(names)} labels, {text[:60]}. {_MULTI_LABEL}")
+        if not names and self._is_first and not self._options.skip_empty:  # It fixes the kind.
+            raise PerdureError(
+                f"{where} has an empty list of labels. {_MULTI_LABEL} If such rows are not "
+                "labelled yet, give --skip-empty."
+            )
         return names[0] if names else None
 
     def _names(self, text: str, where: str) -> list[str]:

@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from perdure.data.arrays import open_libsvm, open_npz
-from perdure.data.description import ENCODED_ROLES, InputDescription
+from perdure.data.description import ENCODED_ROLES, InputDescription, Role
 from perdure.data.folders import (
     TEXT_SUFFIXES,
     all_files,
@@ -38,7 +38,6 @@ from perdure.data.tables.roles import judge, leaking_inputs, picture_finder
 from perdure.data.tables.table import TableFile, find_table
 from perdure.data.tables.workbooks import WorkbookFile
 from perdure.errors import PerdureError
-from perdure.progress import silent
 from perdure_runtime.cells import column_key, tidy
 
 Data = Any
@@ -78,12 +77,11 @@ def read_source(data: Data, request: Request, labels: Any = None, weights: Any =
     is_table = len(first.description.inputs) > 1 and not first.is_features
     if is_table and first.labelled and not request.known and not request.multi_label:
         given = set(map(column_key, request.columns(*ROLE_OPTIONS)))
-        lesson = (
-            rows for part in opened(replace(request, progress=silent)) for rows in part.rows()
-        )
-        leaking = leaking_inputs(first.description, lesson, given)
-        request.columns_said.clear()
-        parts = opened(replace(request, leaking=leaking))
+        lesson = (rows for part in parts for rows in part.rows())
+        if leaking := leaking_inputs(first.description, lesson, given):
+            request.columns_said.clear()
+            parts = opened(replace(request, leaking=leaking))
+        request.notices.clear()
     request.columns_said.warn()
     for part in parts:
         if request.teaching and part.labelled and part.description.id and not part.has_ids:
@@ -211,7 +209,7 @@ def _readings(stored: Stored, request: Request) -> list[TableFile]:
     if stored.suffix == ".arff":
         return [ArffFile(stored, options)]
     if stored.suffix == ".xlsx":
-        return [WorkbookFile(stored, options.sheet)]
+        return [WorkbookFile(stored, request)]
     if stored.suffix == ".parquet":
         return [ParquetFile(stored, request)]
     return [DelimitedFile(stored, options, one) for one in SEPARATORS.get(stored.suffix, ",")]
@@ -261,7 +259,7 @@ def _open_folder(folder: Path, request: Request) -> Source:
             )
         what = "texts" if are_texts else "pictures"
         raise PerdureError(f"Found no {what} to use in {folder}.{layout} {skipped}".strip())
-    role = "text" if are_texts else "image"
+    role: Role = "text" if are_texts else "image"
     return open_items(folder.resolve().name, role, listing, count, labelled, request, on_disk=True)
 
 

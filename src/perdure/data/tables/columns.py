@@ -13,7 +13,16 @@ import numpy as np
 from perdure.data.description import Column, InputDescription, Role
 from perdure.data.labels import row_weights
 from perdure.data.numerals import NumberReader
-from perdure.data.rows import Cells, Request, RowLabel, Rows, Source, rows_at_once, wanted_rows
+from perdure.data.rows import (
+    Cells,
+    Notices,
+    Request,
+    RowLabel,
+    Rows,
+    Source,
+    rows_at_once,
+    wanted_rows,
+)
 from perdure.data.spreadsheets import as_before_inert
 from perdure.data.tables.labelling import Labelling
 from perdure.data.tables.roles import LEAKING, inferred_roles, matched_roles, picture_finder, shown
@@ -60,10 +69,12 @@ def main_text(inputs: Sequence[Column]) -> Column | None:
 
 
 class _TableReader:
-    """Attributes:
-    inputs: in the order of the features: those given, those remembered, or those that suit.
-    labelling: None if no labels are read.
-    weight, id: the positions of those columns, where the table has them.
+    """Settles the use of each column, and then reads the rows.
+
+    Attributes:
+        inputs: in the order of the features: those given, those remembered, or those that suit.
+        labelling: None if no labels are read.
+        weight, id: the positions of those columns, where the table has them.
     """
 
     def __init__(self, table: Table, request: Request) -> None:
@@ -87,8 +98,8 @@ class _TableReader:
         self.inputs = self._choose(remembered, given, taken, label or "")
 
         used = {one.position for one in self.inputs} | taken
-        for position in sorted(used & table.file.faults.keys()):
-            raise PerdureError(table.file.faults[position or 0])
+        for position in filter(used.__contains__, table.file.faults):
+            raise PerdureError(table.file.faults[position])
         description = request.describe(table.name, [one[:2] for one in self.inputs])
         names = [None if at is None else table.header[at] for at in (self.weight, self.id)]
         self.description = replace(
@@ -111,8 +122,8 @@ class _TableReader:
     def _position(self, option: str) -> int | None:
         for name in self._request.columns(option):
             return self._table.require(name, option)
-        name = getattr(self._request.known, option, None)
-        return self._table.find(name) if name else None
+        remembered = getattr(self._request.known, option, None)
+        return self._table.find(remembered) if remembered else None
 
     def _given_roles(self) -> dict[int, Role]:
         given: dict[int, Role] = {}
@@ -166,7 +177,7 @@ class _TableReader:
 
     def rows(self, quietly: bool = False) -> Iterator[Rows]:
         table, request, file = self._table, self._request, self._table.file
-        notices = type(request.notices)() if quietly else request.notices
+        notices = Notices() if quietly else request.notices
         is_numeric = any(one.role in ("number", "either") for one in self.inputs)
         needs_numbers = is_numeric or self.weight is not None or request.options.decimal
         reader = NumberReader(request.options.decimal, file.separator) if needs_numbers else None
@@ -239,7 +250,7 @@ class _TableReader:
         labels: Sequence[Any] | None,
     ) -> np.ndarray | None:
         if self._request.weights is not None:
-            return self._request.weights[numbers]
+            return np.take(self._request.weights, numbers)
         if self.weight is None or labels is None or reader is None:
             return None
 

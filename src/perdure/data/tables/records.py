@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from perdure.data.labels import chosen_names
 from perdure.data.limits import MAX_JSON_CHARACTERS, MAX_LINE_CHARACTERS
@@ -115,7 +115,7 @@ class JsonFile(TextFile):
     @cached_property
     def _array(self) -> list[Any] | None:
         if not isinstance(document := self._document, dict):
-            return document
+            return cast("list[Any] | None", document)
         values = list(document.values())
         match document:
             case {"columns": list(names), "data": [list(), *_] as rows} if all(

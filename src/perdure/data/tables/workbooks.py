@@ -2,22 +2,27 @@
 
 import warnings
 from contextlib import closing
+from itertools import islice
 from typing import Any
 from xml.parsers import expat
 
+from perdure.data.rows import Request
 from perdure.data.tables.delimited import Stored
-from perdure.data.tables.table import Lines, TableFile
+from perdure.data.tables.table import LABEL_NAMES, TEXT_NAMES, Lines, TableFile, expected_keys
 from perdure.errors import PerdureError, PerdureWarning, listed, unknown
-from perdure_runtime.cells import cell_text
+from perdure_runtime.cells import cell_text, column_key
+
+_ROWS_SEARCHED = 30
 
 
 class WorkbookFile(TableFile):
     names_columns = False
     options = ("sheet",)
 
-    def __init__(self, stored: Stored, sheet: str | None) -> None:
+    def __init__(self, stored: Stored, request: Request) -> None:
         super().__init__(stored.name, stored.folder)
-        self._stored, self._sheet = stored, sheet
+        self._stored, self._sheet = stored, request.options.sheet
+        self._expected = expected_keys(request).union(LABEL_NAMES, TEXT_NAMES)
         self._merged: dict[int, list[tuple[int, int, int]]] | None = None
         self._header_row: int | None = None
 
@@ -115,13 +120,21 @@ class WorkbookFile(TableFile):
         return merged
 
     def _sheet_name(self, book: Any) -> str:
+        """The one asked for, or the first that names a wanted column, or that holds anything."""
         if self._sheet is None:
-            filled = [
-                sheet.title
+            starts = {
+                sheet.title: list(
+                    islice(filter(any, sheet.iter_rows(values_only=True)), _ROWS_SEARCHED)
+                )
                 for sheet in book.worksheets
                 if sheet.sheet_state == "visible"
-                and any(v is not None for row in sheet.iter_rows(values_only=True) for v in row)
-            ]
+            }
+            filled = sorted(
+                filter(starts.get, starts),
+                key=lambda name: self._expected.isdisjoint(
+                    column_key(str(cell)) for row in starts[name] for cell in row
+                ),
+            )
             self._sheet = str(filled[0] if filled else book.worksheets[0].title)
             if len(filled) > 1:
                 warnings.warn(
