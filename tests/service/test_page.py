@@ -25,7 +25,7 @@ pytestmark = [
     pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="No Chromium."),
     pytest.mark.filterwarnings("ignore:Cut texts"),
 ]
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +175,7 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
         expect(page.locator("#totals")).to_contain_text("2 classes")
         page.get_by_label(f"Drop {MARKUP}").press("Enter")
         page.get_by_role("dialog").get_by_role("button", name="Drop").press("Enter")
-        expect(page.locator(".classes")).to_contain_text(f"Dropped: {MARKUP}")
+        expect(page.locator(".classes").first).to_contain_text(f"Dropped: {MARKUP}")
         assert classes(path) == {"found": ticked + 2}
         labels = [row["label"] for row in downloaded(page, "labels")]
         assert labels == ["found", MARKUP, *["found"] * (ticked + 1)]
@@ -238,9 +238,9 @@ def test_pictures_on_a_phone(page, path, tmp_path, picture_encoder):
         expect(page.locator(".held-out .figure")).to_contain_text(f"{right.mean():.1%}")
         assert_fits(page)
         labels = downloaded(page, "labels")
-        assert all(row["path"].startswith(row["label"]) for row in labels)
+        assert all(row["path"].startswith("pool/" + row["label"]) for row in labels)
         paths = {row["path"] for row in downloaded(page, "predictions")}
-        assert {row["path"] for row in labels} < paths == {file.name for file in files}
+        assert {row["path"] for row in labels} < paths == {f"pool/{file.name}" for file in files}
         for screen, part in (("Review", ".labelled img"), ("Metrics", ".chart")):
             visit(page, screen)
             expect(page.locator(part).first).to_be_visible()

@@ -23,6 +23,7 @@ from perdure.service.background import GoOn, Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
 from perdure.service.cascade import Cascade
+from perdure.service.explaining import explaining
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
 from perdure.service.label_studio import ml_backend
@@ -116,6 +117,7 @@ def create_app(
         app.include_router(routes.answering(served, batcher, monitor, cascade))
         app.include_router(routes.teaching(to_teach, reading))
         add_page(app, served, to_teach, labelling, held_out, grey)
+        app.include_router(explaining(served, labelling))
         if live and label_studio:
             app.include_router(ml_backend(live, label_studio, reading, monitor))
         app.add_middleware(_Timing, monitor=monitor)

@@ -10,9 +10,9 @@ from starlette.requests import Request
 
 from perdure.errors import PerdureError
 from perdure.service.limits import MAX_INPUTS
-from perdure.service.schemas import Input, Lesson, Question, Summary, Undoing
+from perdure.service.schemas import Input, Inputs, Lesson, Question, Summary, Undoing
 
-WithInputs = TypeVar("WithInputs", Question, Lesson, Undoing)
+WithInputs = TypeVar("WithInputs", Inputs, Question, Lesson, Undoing)
 _UPLOAD = "multipart/form-data"
 _LISTS = {
     "inputs": "It must be a text, a record of plain values, or a list of numbers",

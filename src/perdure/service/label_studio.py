@@ -21,7 +21,7 @@ from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from perdure.data.labels import row_labels
+from perdure.data.labels import chosen_names, spelling_key
 from perdure.data.memory_source import Inline
 from perdure.data.spreadsheets import UNSURE
 from perdure.errors import PerdureError, PerdureWarning
@@ -110,6 +110,11 @@ class Choices:
             )
         raise PerdureError("The labelling config has no Choices for a whole Text or Image.")
 
+    @property
+    def spellings(self) -> str:
+        """Two choices such as `a` and `A` are two classes."""
+        return "keep" if len({*map(spelling_key, self.values)}) < len(self.values) else "merge"
+
     def input_of(self, task: Task) -> str:
         """The text, or the picture's address."""
         value = task.data.get(self.field)
@@ -118,7 +123,7 @@ class Choices:
     def labels_of(self, annotation: Annotation) -> list[str] | None:
         """None if it was skipped, or has no choice where one is needed. `unknown` is no class."""
         results = (one for one in annotation.result or () if one.get("from_name") == self.name)
-        chosen = [label for one in results for label in one.get("value", {}).get("choices", ())]
+        chosen = [label for one in results for label in chosen_names(one.get("value")) or ()]
         labels = [label for label in chosen if label != UNSURE]
         says_none = self.multiple and not chosen
         return labels if (labels or says_none) and not annotation.was_cancelled else None
@@ -272,10 +277,10 @@ class Backend:
 
     def _prediction(self, choices: Choices, scored: Scored, version: str) -> list[dict[str, Any]]:
         """Only the project's own choices compete, and go by the project's spelling."""
-        state, written = self._live.model.state, [one for one in choices.values if one.strip()]
+        state = self._live.model.state
         spellings = state.spellings if state else {}
-        meant = (str(row_labels([one], False, spellings)[0]) for one in written)
-        values = {spellings.get(name, name): one for name, one in zip(meant, written, strict=True)}
+        loosely = {spelling_key(spelling): name for spelling, name in spellings.items()}
+        values = {spellings.get(x) or loosely.get(spelling_key(x)): x for x in choices.values}
         allowed = [name for name in scored.classes if name in values or not values]
         if not allowed or scored.probabilities is None:
             return []
@@ -340,18 +345,18 @@ class Backend:
         # What leaves goes first, since two addresses may hold the same picture.
         for batch in _batches(sorted(dict.fromkeys(inputs), key=latest.__contains__)):
             items = [(item, latest.get(one)) for one, item in self._fetched(choices, batch).items()]
-            making = partial(self._teach, multiple=choices.multiple, items=items, adds=adds)
+            making = partial(self._teach, choices=choices, items=items, adds=adds)
             for notice in self._live.submit(making).result().notices if items else ():
                 if "already taught" not in notice:  # Saving an annotation unchanged is no mistake.
                     _warn(notice)
 
     def _teach(
-        self, model: Model, multiple: bool, items: list[tuple[Input, _Given | None]], adds: bool
+        self, model: Model, choices: Choices, items: list[tuple[Input, _Given | None]], adds: bool
     ) -> None:
         sources = [""] * len(items)
         if model.classes:
             sources = [row.source or "" for row in model.labels(Inline([x for x, _ in items]))]
-        leaving, lessons = [], defaultdict(list)
+        leaving, lessons, multiple = [], defaultdict(list), choices.multiple
         for (item, given), source in zip(items, sources, strict=True):
             if given and given.labels is not None and (adds or source.startswith(SOURCE)):
                 lessons[given.source].append((item, given.labels if multiple else given.labels[0]))
@@ -361,6 +366,7 @@ class Backend:
             model.undo(replace(model.read(Inline(leaving), None, "ignored"), name=SOURCE))
         for source, pairs in lessons.items():
             options = {} if model.state else self._reading | {"multi_label": multiple}
+            options["spellings"] = choices.spellings
             data, labels = zip(*pairs, strict=True)
             lesson = model.read(Inline(data), list(labels), teaching=True, **options)
             model.learn(replace(lesson, name=SOURCE), source=source)

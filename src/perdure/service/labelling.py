@@ -20,8 +20,9 @@ from perdure.analysis.answers import as_cell, header_of, write_sheet
 from perdure.core.changes import Part, Teach
 from perdure.core.record import Entries, names_of
 from perdure.core.state import Event, State
-from perdure.data.labels import row_labels
-from perdure.data.spreadsheets import UNSURE
+from perdure.data.labels import ClassNames, label_text
+from perdure.data.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
+from perdure.data.rows import Request, Source
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service.background import GoOn
@@ -39,6 +40,7 @@ PAGE = Path(__file__).with_name("page")
 SOURCE = "the page"
 RANKED = 5
 _SKIPPED = "skipped"
+_ENCODER_OPTIONS = ("encoder", *TEXT_OPTIONS, *IMAGE_OPTIONS)
 
 
 class Chosen(Body):
@@ -120,6 +122,8 @@ class Overview(Summary):
 class _View(NamedTuple):
     """The pool as one state of the model has it. `taught` and `is_skipped` are [items]."""
 
+    pool: Pool
+    sampler: Sampler
     state: State
     skips: object
     taught: Entries
@@ -144,64 +148,65 @@ class Labelling:
         reading: dict[str, Any],
         pixels: Pixels | None = None,
     ) -> None:
-        self._live, self._pixels = live, pixels
+        self._live, self._data, self._reading, self._pixels = live, data, reading, pixels
+        self._ready: tuple[Pool, Sampler] | None = None
         self._encoded, self._error = 0.0, ""
-        self._ready: tuple[Pool, Sampler, SelfTraining] | None = None
         self._seen: _View | None = None
-        reader = copy.copy(live.model)
+        self._source = self._opened(reading)
+        self._input, self._self_training = self._source.description, SelfTraining(live)
+        live.expect(self._input)
+
+    def _opened(self, reading: dict[str, Any]) -> Source:
+        reader = copy.copy(self._live.model)
         reader.progress = self._progress
-        self._source = reader.read(data, None, "ignored", teaching=True, **reading)
-        live.expect(self._source.description)
+        return reader.read(self._data, None, "ignored", teaching=True, **reading)
 
     def _progress(self, activity: str, done: float, total: float) -> None:
         self._encoded = min(done / max(total, 1), 1)
 
     def work(self, go_on: GoOn) -> None:
-        """Encode the pool the first time, and from then on keep its scores up to date."""
-        if self._ready:
-            self._ready[1].rescore()
-        elif not self._error:
-            try:
-                pool = Pool(self._source, go_on)
-                sampler = Sampler(pool.features, self._state(self._live.model))
+        """Keep the pool's scores up to date. Encode it first, and again after an `upgrade`."""
+        state = self._live.model.state
+        assert state is not None  # The pool has settled the model's input.
+        try:
+            if state.description.difference(self._input):
+                self._ready, self._encoded, self._error = None, 0.0, ""
+                self._input = state.description
+                given = self._reading.items()
+                self._source = self._opened({k: x for k, x in given if k not in _ENCODER_OPTIONS})
+            if self._ready:
+                self._ready[1].rescore()
+            elif not self._error:
+                pool = Pool(self._source, Path(self._data).expanduser(), go_on)
+                sampler = Sampler(pool.features, state)
                 while sampler.stale and go_on():
                     sampler.rescore()
-                self._ready = pool, sampler, SelfTraining(self._live, pool)
-            except (PerdureError, OSError) as error:
-                self._error = str(error)
-                raise
+                self._ready = pool, sampler
+        except (PerdureError, OSError) as error:
+            self._error = str(error)
+            raise
 
     def learn_from_pool(self, _: GoOn) -> None:
-        if self._ready and not self._live.read_only:
-            self._state(self._live.model)
-            self._ready[2].renew()
+        if (ready := self._ready) and not self._live.read_only:
+            self._self_training.renew(ready[0])
 
     @property
     def pool(self) -> Pool:
-        return self._parts[0]
-
-    @property
-    def _parts(self) -> tuple[Pool, Sampler, SelfTraining]:
-        if self._error:
-            raise Refusal(409, self._error)
-        if not self._ready:
-            raise Refusal(429, "The pool is still being encoded. Try again soon.")
-        return self._ready
-
-    def _state(self, model: Model) -> State:
-        state = model.state
-        assert state is not None  # The pool has settled the model's input.
-        if why := state.description.difference(self._source.description):
-            raise Refusal(409, f"The model file was replaced, and does not fit the pool: {why}.")
-        return state
+        return self._view().pool
 
     def _view(self, model: Model | None = None) -> _View:
-        pool, state, seen = self.pool, self._state(model or self._live.model), self._seen
-        skips = self._live.notes.get(_SKIPPED, ())
-        if not seen or seen.state is not state or seen.skips != skips:
+        state, ready, seen = (model or self._live.model).state, self._ready, self._seen
+        if self._error:
+            raise Refusal(409, self._error)
+        if not (state and ready) or state.description.difference(ready[0].description):
+            raise Refusal(429, "The pool is still being encoded. Try again soon.")
+        pool, skips = ready[0], self._live.notes.get(_SKIPPED, ())
+        if not seen or seen.state is not state or seen.pool is not pool or seen.skips != skips:
             taught, is_skipped = state.record.taught(pool.keys), np.zeros(len(pool.keys), bool)
             is_skipped[[pool.places[one] for one in skips if one in pool.places]] = True
-            seen = self._seen = _View(state, skips, taught, is_skipped & (taught.label == 0))
+            seen = self._seen = _View(
+                *ready, state, skips, taught, is_skipped & (taught.label == 0)
+            )
         return seen
 
     # Showing
@@ -223,13 +228,13 @@ class Labelling:
         )
 
     def next(self, first: list[str]) -> Items:
-        (pool, sampler, _), view = self._parts, self._view()
-        places = sampler.next(view.state, view.is_open, pool.find(first))
+        view = self._view()
+        places = view.sampler.next(view.state, view.is_open, view.pool.find(first))
         return Items(items=self.items(places), total=np.count_nonzero(view.is_open))
 
     def groups(self) -> list[Items]:
         view = self._view()
-        found = self._parts[1].groups(view.state, view.is_open)
+        found = view.sampler.groups(view.state, view.is_open)
         return [Items(items=self.items(places), total=size) for size, places in found]
 
     def labels(self, wanted: Listing) -> Labels:
@@ -250,7 +255,7 @@ class Labelling:
             return is_within and wanted.source in (None, event.origin)
 
         def has_words(place: int) -> bool:
-            text = " ".join([*self.pool.cells(place), *(view.labels(place) or [_SKIPPED])])
+            text = " ".join([*view.pool.cells(place), *(view.labels(place) or [_SKIPPED])])
             return all(word in text.casefold() for word in wanted.search.casefold().split())
 
         places = np.flatnonzero(view.taught.label)
@@ -262,7 +267,8 @@ class Labelling:
         return list(filter(has_words, found) if wanted.search else found)
 
     def items(self, places: Places) -> list[Item]:
-        pool, view, items = self.pool, self._view(), []
+        view, items = self._view(), []
+        pool = view.pool
         guesses: Sequence[Answer | None] = [None] * len(places)
         if view.state.predicted:
             guesses = [one.answer(RANKED) for one in scored(view.state, pool.source(places))]
@@ -276,59 +282,70 @@ class Labelling:
             items.append(Item(**shown))
         return items
 
+    def taught(self, model: Model) -> list[int]:
+        """The items that `model` holds."""
+        return [int(place) for place in np.flatnonzero(self._view(model).taught.weight > 0)]
+
     def write_labels(self, file: io.StringIO) -> None:
         """CSV that `learn` takes: each labelled item's cells and its label, oldest first."""
         view, header = self._view(), self._source.header
         column = self._source.description.label or "label"
         kept = [column_key(name) != column_key(column) for name in header]
         rows = (
-            [*compress(self.pool.cells(place), kept), as_cell(labels) or "[]"]
+            [*compress(view.pool.cells(place), kept), as_cell(labels) or "[]"]
             for place in np.argsort(view.taught.lesson, kind="stable")
             if (labels := view.labels(place)) is not None
         )
         write_sheet(file, header_of(list(compress(header, kept)), [column]), rows)
 
     def write_predictions(self, file: io.StringIO) -> None:
-        self._state(model := self._live.taught)
-        model.answers(self.pool.source()).write_csv(file)
+        model = self._live.taught
+        model.answers(self._view(model).pool.source()).write_csv(file)
 
     # Changing
 
     def label(self, model: Model, body: Labelled, notes: Notes) -> object:
-        view, places = self._view(model), sorted(self.pool.find(body.items))
-        state = view.state
+        view = self._view(model)
+        pool, state, places = view.pool, view.state, sorted(view.pool.find(body.items))
         if body.labels is None:
             return notes.update({_SKIPPED: dict.fromkeys(body.items, True)})
         notes.update(self._unskipped(body.items))
         if len(body.labels) != 1 and not state.multi_label:
             raise PerdureError(f"This model takes one label for an item, not {len(body.labels)}.")
-        given = [body.labels] if state.multi_label else body.labels
-        (label,) = row_labels(given, state.multi_label, state.spellings)
+        label = self._classes_meant(body.labels, state)
         # Rows of mere numbers add up in a lesson, but an item of the pool has one label.
         adds_up = not state.description.identifies_rows
-        if adds_up and UNSURE in {*names_of(label)} - {*state.names}:
-            raise PerdureError(f"No class can be called {UNSURE!r}: that is the answer for none.")
         if adds_up and (held := [one for one in places if view.taught.weight[one] > 0]):
-            names, were = names_of(label), [view.labels(place) or () for place in held]
-            names = names_of(state.spellings.get(name, name) for name in names)
-            rows = self.pool.features[held], view.taught.weight[held], self.pool.keys[held]
+            were = [view.labels(place) or () for place in held]
+            rows = pool.features[held], view.taught.weight[held], pool.keys[held]
             event = Event.now("learn", self._source.name, body.source)
-            model.apply(Teach([Part(*rows, [names] * len(held), were)], event=event))
+            model.apply(Teach([Part(*rows, [label] * len(held), were)], event=event))
             places = sorted({*places} - {*held})
-        lesson = self.pool.source(places, labels=[label] * len(places))
+        lesson = pool.source(places, labels=[label] * len(places))
         return model.learn(lesson, source=body.source, force=adds_up) if places else None
+
+    def _classes_meant(self, labels: list[str], state: State) -> tuple[str, ...]:
+        """As in a file, another spelling or an old name of a class means that class."""
+        options = ReadOptions(spellings=self._reading.get("spellings"))
+        request = Request(options, state.description, "required", classes=state.spellings)
+        names = ClassNames(SOURCE, request)
+        (meant,) = names([names_of(label_text(one, "The request") for one in labels)])
+        names.finish(request.notices)
+        request.notices.warn()
+        return names_of(meant or ())
 
     def reopen(self, model: Model, which: Chosen | Filter, notes: Notes) -> None:
         """Take out the items' labels, and forget that they were skipped."""
         view = self._view(model)
-        is_listed = isinstance(which, Chosen)
-        places = self.pool.find(which.items) if is_listed else self._found(view, which)  # type: ignore[arg-type,union-attr]
-        notes.update(self._unskipped([f"{key:016x}" for key in self.pool.keys[places]]))
+        places = (
+            view.pool.find(which.items) if isinstance(which, Chosen) else self._found(view, which)
+        )
+        notes.update(self._unskipped([f"{key:016x}" for key in view.pool.keys[places]]))
         if held := sorted(place for place in places if view.taught.weight[place] > 0):
             # Of rows that only look alike, just the one that is listed goes.
             listed = {"labels": [*map(view.labels, held)], "weights": view.taught.weight[held]}
             columns = {} if view.state.description.identifies_rows else listed
-            model.undo(self.pool.source(held, **columns), source=SOURCE)
+            model.undo(view.pool.source(held, **columns), source=SOURCE)
 
     def _unskipped(self, items: list[str]) -> Notes:
         skips = self._live.notes.get(_SKIPPED, {})

@@ -1,6 +1,7 @@
 """The pool of unlabelled items, in memory: which to label next, and learning from the rest."""
 
 import io
+import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from perdure.analysis import suggest
 from perdure.analysis.answers import novelty_or_none
+from perdure.analysis.batches import pictures_of
 from perdure.analysis.suggest import sureness_of
 from perdure.core import changes
 from perdure.core.calibration import recheck_calibration
@@ -19,7 +21,7 @@ from perdure.core.priors import MAX_POOL_ROWS
 from perdure.core.record import row_keys
 from perdure.core.state import State
 from perdure.data.pictures import Picture, open_picture, picture_name
-from perdure.data.rows import Rows, Source, as_chunks, rows_at_once
+from perdure.data.rows import Rows, Source, rows_at_once
 from perdure.errors import PerdureError
 from perdure.service.background import GoOn
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
@@ -49,8 +51,8 @@ class Pool:
         places: each id's position in those.
     """
 
-    def __init__(self, source: Source, go_on: GoOn) -> None:
-        self.places: dict[str, int] = {}
+    def __init__(self, source: Source, path: Path, go_on: GoOn) -> None:
+        self.description, self.places = source.description, dict[str, int]()
         runs, parts, size = [], [], 0
         item_of: list[int] = []
         for rows in takewhile(lambda _: go_on(), source.rows()):
@@ -72,6 +74,14 @@ class Pool:
         self.features = np.concatenate(parts)
         self.keys = np.array([int(one, 16) for one in self.places], np.uint64)
         self._rows = _joined(runs)
+        if (
+            path.is_dir()
+            and (pictures := pictures_of(source, self._rows))
+            and len(source.header) == 1
+        ):
+            # A download shows nothing of this machine, and can be taught from beside the pool.
+            beside = path / ".."
+            self._rows = replace(self._rows, cells=[[os.path.relpath(x, beside)] for x in pictures])
         usable = np.flatnonzero(self._rows.usable)
         self._item_of = np.zeros(len(self._rows), np.int64)
         self._item_of[usable] = item_of
@@ -89,21 +99,20 @@ class Pool:
     def source(self, places: Places | None = None, **columns: Any) -> Source:
         """These items, or every row as it was read, as data that needs no encoder."""
         rows = self._rows if places is None else self._rows.take(self._row_of[places])
-        rows, step = replace(rows, **columns), rows_at_once(self._source.description)
+        rows, step = replace(rows, **columns), rows_at_once(self.description)
 
         def runs() -> Iterator[Rows]:
             for start in range(0, len(rows), step):
                 yield rows.take(np.arange(start, min(start + step, len(rows))))
 
-        source = replace(self._source, rows=runs, labelled=rows.labels is not None)
-        return replace(source, chunks=lambda: as_chunks(source))
+        return replace(self._source, rows=runs, labelled=rows.labels is not None)
 
     def cells(self, place: int) -> Sequence[str]:
         return self._rows.cells[self._row_of[place]]
 
     def shown(self, place: int) -> dict[str, Any]:
         """What the model reads of an item: its first text, its first picture and other cells."""
-        inputs = self._source.description.inputs
+        inputs = self.description.inputs
         first = {column.role: column for column in reversed(inputs) if column.encoder}
         others = {column_key(column.name) for column in inputs if column not in first.values()}
         is_bare = others == {""}  # An array has nothing to show but the row's number.
@@ -129,7 +138,7 @@ class Pool:
         return content.getvalue()
 
     def _first(self, role: str, place: int) -> Any:
-        columns = zip(self._source.description.inputs, self._rows.inputs, strict=False)
+        columns = zip(self.description.inputs, self._rows.inputs, strict=False)
         found = (values for one, values in columns if one.role == role and self._rows.block is None)
         return next((values[self._row_of[place]] for values in found), None)
 
@@ -221,8 +230,8 @@ class SelfTraining:
     The lessons that come meanwhile are made on the copy too, and it then takes the model's place.
     """
 
-    def __init__(self, live: LiveModel, pool: Pool) -> None:
-        self._live, self._pool, self._by_key = live, pool, np.argsort(pool.keys)
+    def __init__(self, live: LiveModel) -> None:
+        self._live = live
         self._meanwhile: list[Done] | None = None
         self._learnt: State | None = None
         live.on_done.append(self._note)
@@ -231,11 +240,12 @@ class SelfTraining:
         if (meanwhile := self._meanwhile) is not None:
             meanwhile.append(done)
 
-    def renew(self) -> None:
+    def renew(self, pool: Pool) -> None:
         meanwhile = self._meanwhile = list[Done]()
         try:
-            if (base := self._live.model.state) and self._is_due(base):
-                self._renew(base, meanwhile)
+            base = self._live.model.state
+            if base and self._is_due(base) and not base.description.difference(pool.description):
+                self._renew(base, pool, meanwhile)
         finally:
             self._meanwhile = None
 
@@ -249,9 +259,9 @@ class SelfTraining:
         sizes = [one.examples if one.kind in ("learn", "undo") else np.inf for one in since]
         return sum(sizes) > RENEWED_AFTER * state.examples
 
-    def _renew(self, base: State, meanwhile: list[Done]) -> None:
-        untaught = self._by_key[~base.record.holds(self._pool.keys[self._by_key])]
-        features = self._pool.features[untaught[:MAX_POOL_ROWS]]
+    def _renew(self, base: State, pool: Pool, meanwhile: list[Done]) -> None:
+        untaught = np.flatnonzero(~base.record.holds(pool.keys))
+        features = pool.features[untaught[np.argsort(pool.keys[untaught])[:MAX_POOL_ROWS]]]
         learnt = copy = changes.apply(base, changes.Pool(features))
         solve(copy)
         prepare_for_lessons(copy)

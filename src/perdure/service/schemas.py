@@ -31,8 +31,11 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class Question(Body):
+class Inputs(Body):
     inputs: _Inputs
+
+
+class Question(Inputs):
     top: int = Field(0, ge=0, le=MAX_TOP, description="How many classes to list in `ranking`.")
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="The least for an answer, in place of the stored thresholds."

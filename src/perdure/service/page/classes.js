@@ -101,7 +101,7 @@ export function classesScreen() {
     labels.disabled = !state.pool?.labelled;
     predictions.disabled = filter.hidden = !state.classes.length;
     fill(accuracy, heldOutView(state));
-    lacking.hidden = !state.held_out?.missing?.length;
+    lacking.hidden = !state.held_out?.missing.length;
     // Rebuilding the same lists would take the focus from their buttons.
     const key = JSON.stringify([state.classes, state.dropped, state.held_out?.missing, filter.value]);
     if (key === listed) return;

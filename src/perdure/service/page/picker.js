@@ -28,7 +28,7 @@ function matches(typed, confidences) {
 
 function chipOf(name) {
   if (server.state.classes.some((one) => one.name === name)) return null;
-  return server.state.held_out?.missing?.includes(name) ? "Held-out class" : "New class";
+  return server.state.held_out?.missing.includes(name) ? "Held-out class" : "New class";
 }
 
 /** `onPick(labels)` gets one label, or for a multi-label model all that were joined by |. */

@@ -50,7 +50,7 @@ function picture(item) {
   return image;
 }
 
-function greyPicture(pixels) {
+export function greyPicture(pixels) {
   const { height, width, brightest } = server.state.pixels;
   const canvas = h("canvas", { width, height, role: "img", "aria-label": "A picture from the pool" });
   const ink = pixels.flatMap((value) => [24, 33, 31, (255 * value) / brightest]);

@@ -5,8 +5,10 @@ import { bar, button, fill, h, heading, percent } from "./dom.js";
 import { drawingEntry, numbersEntry, pictureEntry, recordEntry, textEntry } from "./entry.js";
 import { picker } from "./picker.js";
 import { isUnfamiliar } from "./pool.js";
+import { whyView } from "./why.js";
 
 const PAUSE_MS = 150;
+const PAUSE_TO_EXPLAIN_MS = 400;
 
 function entryFor({ kind, columns, pixels }, onInput) {
   if (pixels) return drawingEntry(pixels, onInput);
@@ -34,12 +36,15 @@ export function tryScreen() {
   const correction = h("div", choice.node);
   const entry = h("section.card.entry", entryFor(server.state, onInput));
   const text = read_only ? "See what the model makes of an input." : "See what the model makes of an input, and correct it on the spot.";
+  const why = h("section.card.why", { hidden: true });
   const node = h("div");
+  const explaining = inTurn(why);
   const last = wayBack(inTurn(node), () => refresh().then(predict));
-  fill(node, heading("Try", text), h("div.halves", entry, h("section.card.answer", verdict, correction)), last.node);
+  fill(node, heading("Try", text), h("div.halves", entry, h("section.card.answer", verdict, correction)), why, last.node);
 
   function onInput(value) {
     input = value;
+    why.hidden = true;
     clearTimeout(pause);
     pause = setTimeout(predict, PAUSE_MS);
   }
@@ -47,6 +52,7 @@ export function tryScreen() {
   function say(text, canTeach = false) {
     fill(verdict, h("p.note", text));
     correction.hidden = !canTeach;
+    why.hidden = true;
     choice.show({ ranking: [] });
   }
 
@@ -54,10 +60,11 @@ export function tryScreen() {
     const asked = input;
     if (asked === null) return say("The ranking and the novelty appear here.");
     if (!server.state.classes.length) return say("The model has no class yet. Name this one.", true);
-    const { answers, message } = await call("predict", { inputs: [asked], top: 5 }).catch((error) => error);
+    const { answers, notices, message } = await call("predict", { inputs: [asked], top: 5 }).catch((error) => error);
     if (asked !== input) return;
     if (!answers) return say(message);
     const [answer] = answers;
+    if (!answer.ranking.length) return say(`This input cannot be used. ${notices.join(" ")}`);
     const row = ({ label, confidence }) => h("li", h("span.name", label), bar(confidence), h("span.share", percent(confidence)));
     fill(
       verdict,
@@ -67,6 +74,14 @@ export function tryScreen() {
     );
     correction.hidden = read_only;
     choice.show(answer);
+    setTimeout(explaining, PAUSE_TO_EXPLAIN_MS, () => explain(asked));
+  }
+
+  /** It takes many predictions' time, so it waits for the typing to stop. */
+  async function explain(asked) {
+    if (asked !== input) return;
+    const { explanations } = await call("explain", { inputs: [asked] }).catch((error) => error);
+    if (asked === input && explanations?.[0].best) fill(why, whyView(asked, explanations[0], last)).hidden = false;
   }
 
   function teach(labels) {
