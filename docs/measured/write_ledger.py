@@ -1,6 +1,7 @@
 """Fill in the tables of reproduction.md from the CSV files beside this script.
 
-To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`.
+To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`. A row
+whose `older_code` is True was measured with an earlier release, and its seeds get a mark.
 """
 
 import csv
@@ -12,12 +13,16 @@ from perdure.bench.papers.claims import claims_table
 from perdure.bench.papers.presets import presets, read_packaged
 from perdure.bench.report.markup import Table
 from perdure.bench.report.summary import Row, by_benchmark, paired, read_summary
-from perdure.bench.report.tables import size_text, table_of
+from perdure.bench.report.tables import METRIC_TITLES, main_metric, size_text, table_of
 
 HERE = Path(__file__).parent
 LEDGER = HERE.parent / "reference" / "reproduction.md"
 SPLIT_TABLES = HERE / "split-tables.md"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def seeds_of(row: Row) -> str:
+    return f"{len(row.seeds)}{'°' * row.is_outdated}"
 
 
 def published_tables(rows: list[Row], on_own_data: bool) -> str:
@@ -38,7 +43,7 @@ def published_tables(rows: list[Row], on_own_data: bool) -> str:
         row = measured[section, title, line["method"], line["head"]]
         other = "bwt" if line["paper"] == "1" else "fa1"
         gap = row.interval("acc").mean - float(line["acc"])
-        names = [line["table"], row.method, row.head, str(len(row.seeds))]
+        names = [line["table"], row.method, row.head, seeds_of(row)]
         figures = [f"{row.interval('acc')}", line["acc"], f"{gap:+.1f}"]
         figures += [f"{row.interval(other)}", line[other]]
         tables.setdefault((line["paper"], title), []).append(names + figures)
@@ -52,19 +57,25 @@ def published_tables(rows: list[Row], on_own_data: bool) -> str:
 
 def study_table(rows: list[Row], section: str) -> str:
     """One table for all of a preset's benchmarks, with each row paired within its own."""
-    cells = []
+    lines = []
     for benchmark, alike in by_benchmark(row for row in rows if row.section == section).items():
-        for row in [] if benchmark.endswith("the search") else paired(alike):
-            rate = f"{row.about['lr']:g}" if row.about["lr"] else ""
-            lead = f"{row.lead_over(row.baseline):+.1f}" if row.baseline else ""
-            figures = [str(len(row.seeds)), f"{row.interval('acc')}", lead]
-            figures += [str(row.published.get("acc", "")), size_text(row.about["state_bytes"])]
-            cells.append([benchmark, row.head, row.method, rate, *figures])
-    header = ["Benchmark", "Head", "Method", "Rate", "Seeds", "ACC", "Paired lead", "Published"]
-    header.append("State")
-    kept = [n for n in range(len(header)) if len({line[n] for line in cells}) > 1 or n == 4]
-    header, *cells = ([line[n] for n in kept] for line in (header, *cells))
-    return Table(header, cells, sum(n < 3 for n in kept)).markdown()
+        if benchmark.endswith("the search"):
+            continue
+        metric = main_metric(alike)
+        pairs = zip(alike, paired([replace(row, is_outdated=False) for row in alike]), strict=True)
+        for row, other in ((row, one.baseline) for row, one in pairs):
+            line = {"Benchmark": benchmark, "Head": row.head, "Method": row.method}
+            line |= {"Backbone": row.about["adapt"] or "", "Kept": row.kept}
+            line["Rate"] = f"{row.about['lr']:g}" if row.about["lr"] else ""
+            line |= {"Seeds": seeds_of(row), METRIC_TITLES[metric]: f"{row.interval(metric)}"}
+            line["Paired lead"] = f"{row.lead_over(other, metric):+.1f}" if other else ""
+            line["Published"] = str(row.published.get("acc", ""))
+            for name in ("dead_units", "effective_rank", "weight_norm"):
+                line[METRIC_TITLES[name]] = f"{row.interval(name)}"
+            lines.append(line | {"State": size_text(row.about["state_bytes"])})
+    header = [name for name in lines[0] if len({one[name] for one in lines}) > 1 or name == "Seeds"]
+    words = sum(name in ("Benchmark", "Head", "Method", "Backbone") for name in header)
+    return Table(header, [[line[name] for name in header] for line in lines], words).markdown()
 
 
 def hsu_table(rows: list[Row]) -> str:
@@ -81,6 +92,7 @@ def hsu_table(rows: list[Row]) -> str:
             is_near = abs(acc.mean - theirs) <= max(2, 2 * (part.deviation or 0))
             ours = (f"{acc}" if len(row.seeds) > 2 else f"{acc.mean:.1f}") + " †" * (not is_near)
             ours += f" ({len(row.seeds)})" if len(row.seeds) != part.keys["seeds"] else ""
+            ours += "°" * row.is_outdated
         cells = lines.setdefault((method.rstrip(":,"), part.keys["optimizer"]), [])
         cells += [ours, f"{theirs:.1f} ± {part.deviation:.1f}"]
     header = ["Method", "Optimiser", "Task", "Theirs", "Domain", "Theirs", "Class", "Theirs"]

@@ -122,7 +122,7 @@ def test_each_mark_stands_with_its_figure_in_every_format():
     detailed = table_of(rows)
     assert "+6.0 ± 0.0†‡" in detailed.rows[1]
     for table in (detailed, paper_table(rows, ["method"], ["data"], "acc")):
-        assert r"8.0 $\pm$ 12.7$^\dagger$" in table.latex()
+        assert r"8.0 $\pm$ 12.7$^\dagger$" in table.latex().replace(r"\rlap{", "")
         assert r"$^\ddagger$ A chosen value lies at the edge" in table.latex()
         for text in (table.markdown(), table.html()):
             assert all(part in text for part in ("8.0 ± 12.7†", "2.0 ± 2.5‡", "† Some seeds"))

@@ -1,16 +1,18 @@
 """From a name or a path to a data set."""
 
 import difflib
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from perdure.bench.data import downloads
-from perdure.bench.data.dataset import Dataset, as_pixels
+from perdure.bench.data.dataset import PARTS, Dataset, as_pixels
 from perdure.bench.data.layouts import Split, every_fifth, read_folder, read_items, read_npz
+from perdure.bench.data.on_disk import decoded_once
 from perdure.data.limits import MAX_FEATURES, check_classes, check_features, check_image_size
-from perdure.data.pictures import UnreadablePicture, read_pixels
+from perdure.data.pictures import UnreadablePicture, open_picture, read_pixels
 from perdure.data.rows import Notices
 from perdure.devices import resolve_device
 from perdure.encoders.base import ImageEncoder
@@ -18,6 +20,9 @@ from perdure.encoders.loading import load_image_encoder
 from perdure.encoders.pictures import encode_pictures
 from perdure.errors import PerdureError
 from perdure.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from perdure.backbones.library import Published
 
 NAMES = ("digits", *downloads.DOWNLOADS)
 
@@ -28,6 +33,8 @@ def load_dataset(
     image_size: int | None = None,
     device: str = "cpu",
     progress: Progress = silent,
+    *,
+    publisher: "Published | None" = None,
 ) -> Dataset:
     """Load a data set as pixels, or as the features that a frozen encoder gives.
 
@@ -40,12 +47,19 @@ def load_dataset(
         image_size: the side of the square that pictures are resized to.
         device: where the encoder runs.
         progress: told about downloading, reading and encoding.
+        publisher: that of a pretrained backbone, from `perdure.backbones.published`. Picture files
+            are then cropped as it does, and stay on disk. Arrays keep their size.
     """
     check_image_size(image_size)
     device = resolve_device(device)
     name, parts = _read(data, progress)
     if not isinstance(data, str | Path) and not (encoder or image_size):
         return _assemble(name, *parts)  # Its own transforms have prepared it.
+    if publisher and not encoder:
+        _require_pictures(parts[0], name)
+        if isinstance(parts[0].examples, list):
+            return _streamed(name, parts, publisher, progress)
+        image_size = None  # The backbone enlarges each batch.
     if encoder is not None or image_size is not None:
         _require_pictures(parts[0], name)
     if encoder is None:
@@ -54,7 +68,7 @@ def load_dataset(
         loaded = load_image_encoder(encoder, image_size, device, crop=True)
         train, test = (
             _encoded(part, loaded, f"{name} ({split})", progress)
-            for part, split in zip(parts, ("train", "test"), strict=True)
+            for part, split in zip(parts, PARTS, strict=True)
         )
     return _assemble(name, train, test)
 
@@ -160,6 +174,22 @@ def _as_pixels(part: Split, size: int | None, name: str, progress: Progress) -> 
         raise PerdureError(f"{name} has no readable picture. {notices}")
     notices.warn()
     return Split(np.stack(list(decoded.values())), part.labels[list(decoded)])
+
+
+def _streamed(
+    name: str, parts: tuple[Split, Split], publisher: "Published", progress: Progress
+) -> Dataset:
+    arrays: list[Any] = []
+    for part, split in zip(parts, PARTS, strict=True):
+        rows, readable = decoded_once(
+            list(part.examples),
+            lambda file: publisher.crop(open_picture(file)),
+            [publisher.weights, publisher.side],
+            partial(progress, f"Reading {name} ({split})"),
+        )
+        arrays += [rows, _wide(part.labels[readable])]
+    x_train, y_train, x_test, y_test = arrays
+    return Dataset(name, x_train, y_train, x_test, y_test, (publisher.side, publisher.side, 3))
 
 
 def _encoded(part: Split, encoder: ImageEncoder, name: str, progress: Progress) -> Split:

@@ -219,7 +219,7 @@ class ResultFolder:
     def sections(self) -> list[Section]:
         """Every sound section, in the order of the presets."""
         found = (read(path, Section) for path in sorted((self.path / "sections").glob("*.json")))
-        return sorted(filter(None, found), key=lambda section: section.position)
+        return sorted(filter(None, found), key=lambda one: (one.position, len(one.name), one.name))
 
 
 def add_to_table(folder: ResultFolder, groups: Sequence[Group]) -> Section:

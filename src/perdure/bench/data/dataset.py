@@ -197,6 +197,12 @@ class Dataset:
             domains=tuple((int((~held[span]).sum()), int(held[span].sum())) for span in spans),
         )
 
+    def in_memory(self) -> "Dataset":
+        """Without any reference to this machine's disk."""
+        if not isinstance(rows := self.stored("train"), RowsOnDisk):
+            return self
+        return replace(self, x_train=rows[:], x_test=self.stored("test")[:])
+
     def padded(self, border: int) -> "Dataset":
         """The pictures with `border` black pixels on each side. Experiments share the one copy."""
         made: dict[int, Dataset] = vars(self).setdefault("_padded", {})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from perdure.backbones import published
 from perdure.bench import extractor
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.loading import NAMES, load_dataset
@@ -48,7 +49,7 @@ class PaperData:
     quick: bool
     device: str
     progress: Progress
-    _loaded: dict[str, Noted | PerdureError] = field(default_factory=dict)
+    _loaded: dict[tuple[str, str | None], Noted | PerdureError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, source in self.given.items():
@@ -64,14 +65,16 @@ class PaperData:
         if self.pretrain_epochs < 1:
             raise PerdureError(f"pretrain_epochs must be at least 1, not {self.pretrain_epochs}.")
 
-    def load(self, name: str) -> Noted:
+    def load(self, name: str, backbone: str | None = None) -> Noted:
         """A failure is remembered too, so that a download times out once and not per preset."""
-        if name not in self._loaded:
+        if (key := (name, backbone)) not in self._loaded:
             try:
-                self._loaded[name] = self._build(name)
+                self._loaded[key] = (
+                    self._as_it_is(name, backbone) if backbone else self._build(name)
+                )
             except PerdureError as error:
-                self._loaded[name] = error
-        if isinstance(outcome := self._loaded[name], PerdureError):
+                self._loaded[key] = error
+        if isinstance(outcome := self._loaded[key], PerdureError):
             raise outcome
         return outcome
 
@@ -82,10 +85,13 @@ class PaperData:
             return self._features(name.removesuffix("-features"))
         return self._as_it_is(name)
 
-    def _as_it_is(self, name: str) -> Noted:
+    def _as_it_is(self, name: str, backbone: str | None = None) -> Noted:
         if name in self.given or not self.quick:
             source = self.given.get(name, name)
-            dataset = load_dataset(source, device=self.device, progress=self.progress)
+            publisher = published(backbone) if backbone else None
+            dataset = load_dataset(
+                source, None, None, self.device, self.progress, publisher=publisher
+            )
             if source == name:
                 return dataset, []
             return dataset, [f"For {name}, the data is {_described(dataset, source)}."]

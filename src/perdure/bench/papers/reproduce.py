@@ -22,8 +22,8 @@ from perdure.progress import Progress, silent
 
 QUICK_SEEDS, QUICK_TASKS, QUICK_EXAMPLES = 2, 3, 100
 QUICK_NOTE = (
-    f"A quick run: at most {QUICK_TASKS} tasks of {QUICK_EXAMPLES} examples. It shows that the "
-    "preset works, and its figures cannot be compared with the published ones."
+    f"A quick run: at most {QUICK_TASKS} tasks of {QUICK_EXAMPLES} examples, with no backbone. It "
+    "shows that the preset works, and its figures cannot be compared with published ones."
 )
 
 
@@ -103,9 +103,11 @@ class _PresetRunner:
             self._add_groups(preset, section)
         return section
 
-    def _load(self, name: str, section: Section) -> tuple[Dataset, list[str]] | None:
+    def _load(
+        self, name: str, section: Section, backbone: str | None = None
+    ) -> tuple[Dataset, list[str]] | None:
         try:
-            return self.sources.load(name)
+            return self.sources.load(name, backbone)
         except PerdureError as error:
             self.failures.append(f"{name}: {error}")
             section.notes.append(f"What needs {name} is left out, since it could not be loaded.")
@@ -125,7 +127,8 @@ class _PresetRunner:
     def _add_groups(self, preset: Preset, section: Section) -> None:
         planned: list[tuple[Part, Experiment, Dataset, list[str]]] = []
         for part in preset.parts():
-            if not (loaded := self._load(part.keys["data"], section)):
+            backbone = None if self.sources.quick else part.keys.get("backbone")
+            if not (loaded := self._load(part.keys["data"], section, backbone)):
                 continue
             dataset, notes = loaded
             experiment = Experiment.from_keys(self._fitted(part.keys, dataset))
@@ -155,13 +158,13 @@ class _PresetRunner:
         if not self.sources.quick:
             return keys
         keys |= {"examples": QUICK_EXAMPLES, "first_examples": QUICK_EXAMPLES, "tasks": QUICK_TASKS}
-        keys |= {"epochs": 1, "first_epochs": 1, "hidden": 100}
+        keys |= {"epochs": 1, "first_epochs": 1, "hidden": 100, "backbone": None, "adapt": None}
         keys |= {"steps": QUICK_EXAMPLES // 10} if "steps" in keys else {}
+        keys["heads"] = [head.partition(":width")[0] for head in keys["heads"]]
         if dataset.image_shape is None:  # Features stand in for the pictures.
             keys.pop("pad", None)
         if keys["scenario"] == "split":
-            each = min(keys.get("classes_per_task", 2), max(2, dataset.n_classes // QUICK_TASKS))
-            keys |= {"classes_per_task": each, "tasks": min(QUICK_TASKS, dataset.n_classes // each)}
+            keys |= {"classes_per_task": None, "tasks": min(QUICK_TASKS, dataset.n_classes // 2)}
         return keys
 
     def _search(

@@ -25,6 +25,7 @@ LATEX_SPELLINGS = {
     "\n": " ",
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 ROWS_PER_PAGE = 36
+_LATEX_MARKS = re.compile(r"(?:\$\^\\\w+\$)+")
 # How many characters of each size fit across the article class's text.
 _LATEX_SIZES = {r"\small": 64, r"\footnotesize": 70, r"\scriptsize": 76}
 _HEADER_CHARACTERS = 12
@@ -66,6 +67,8 @@ class Table:
         widths = [1 + max(map(len, [*lines, *cells])) for lines, *cells in by_column]
         header = [_stacked(lines, "lr"[n >= self.names]) for n, lines in enumerate(titles)]
         cells = self._cells(_latex_text, r"\textbf{{{}}}")
+        if self.label:  # Marks hang to the right, so that the digits stay in line.
+            cells = [[_LATEX_MARKS.sub(r"\\rlap{\g<0>}", cell) for cell in row] for row in cells]
         sizes = {r"\footnotesize": _ACROSS_BOTH} if self.label else _LATEX_SIZES
         lines: list[str] = []
         for part in self._columns_that_fit(widths, max(sizes.values())):
@@ -74,13 +77,14 @@ class Table:
             kind = "table" if self.label and across <= _ACROSS_ONE else "table*"
             sides = "".join("lr"[n >= self.names] for n in part)
             top, *rows = (" & ".join(row[n] for n in part) + r" \\" for row in (header, *cells))
+            gap = 6 if self.label and _ACROSS_ONE < across < 0.85 * _ACROSS_BOTH else 3
             spans = self._spans(part, widths)
             for start in range(0, len(rows), ROWS_PER_PAGE):
                 said = "Continued." if lines else self.caption
                 caption = _latex_text(". ".join(filter(None, [title, said])))
                 label = rf"\label{{{self.label}}}" if self.label and not lines else ""
                 lines += [rf"\begin{{{kind}}}[tbp]", rf"\caption{{{caption}}}{label}"]
-                lines += [rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"]
+                lines += [rf"\smallskip\centering{size}\setlength{{\tabcolsep}}{{{gap}pt}}"]
                 lines += [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", *spans, top, r"\midrule"]
                 lines += [*rows[start : start + ROWS_PER_PAGE], r"\bottomrule", r"\end{tabular}"]
                 lines += [rf"\end{{{kind}}}", ""]

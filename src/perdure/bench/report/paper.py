@@ -12,6 +12,7 @@ from perdure.errors import PerdureError, unknown
 
 FACETS = ("method", "head", "data", "memory")
 """What a table can be laid out by, beside any setting."""
+_ACRONYMS = re.compile(r"\b(k?mnist|cifar100?|cub200)\b")
 _IN_FULL = {
     "acc": "Final accuracy",
     "pooled_acc": "Final accuracy over all test rows",
@@ -30,7 +31,9 @@ def data_titles(rows: Sequence[Row]) -> list[str]:
         varied = differing({k: str(one.get(k)) for k in {*one, *stream}} for one in alike)
         said = general_settings(row) | {"data_fingerprint": stream.get("data_fingerprint", "")[:6]}
         detail = listed({name: said[name] for name in said if name in varied})
-        titles.append(f"{row.benchmark} ({detail})" if detail else row.benchmark)
+        title = _ACRONYMS.sub(lambda found: found[0].upper(), row.benchmark)
+        title = re.sub(r"\b(CIFAR|CUB)(?=\d)", r"\1-", title.replace("fashion-MN", "Fashion-MN"))
+        titles.append(f"{title} ({detail})" if detail else title)
     return titles
 
 

@@ -321,7 +321,7 @@ def read_summary(path: str | Path) -> list[Row]:
             if name.startswith("published_") and value
         }
         about: dict[str, Any] = {
-            k: record.get(k) for k in ("data", "protocol", "scenario", "notes")
+            k: record.get(k) for k in ("data", "protocol", "scenario", "notes", "adapt")
         }
         about["task_id"] = record.get("task_id") == "True"
         for name, kind in (("lr", float), ("tasks", int), ("state_bytes", int)):
@@ -329,5 +329,6 @@ def read_summary(path: str | Path) -> list[Row]:
         arrays = {metric: np.array(values, float) for metric, values in by_seed.items()}
         named = [record[name] for name in ("section", "benchmark", "head", "method")]
         row = Row(named[0], named[1], named[2], named[3], seeds, arrays, published, about)
-        rows.append(replace(row, kept=record.get("kept") or UNKNOWN))
+        is_outdated = record.get("older_code") == "True"
+        rows.append(replace(row, kept=record.get("kept") or UNKNOWN, is_outdated=is_outdated))
     return rows

@@ -89,12 +89,12 @@ def main_metric(rows: Sequence[Row]) -> str:
 
 def _metrics(rows: Sequence[Row]) -> list[str]:
     known = dict.fromkeys(m for row in rows for m in row.by_seed if _means_something(row, m))
-    for pooled in ("pooled_acc", "avg_pooled_acc"):  # With tasks of one size they say nothing new.
+    for pooled in ("pooled_acc", "avg_pooled_acc"):  # With tasks of about one size they add nothing.
         plain = pooled.replace("pooled_", "")
         if not any(
             pooled in row.published
             or row.about.get("class_order") == "pilot"
-            or abs(row.interval(pooled).mean - row.interval(plain).mean) >= 0.05
+            or abs(row.interval(pooled).mean - row.interval(plain).mean) >= 0.5
             for row in rows
         ):
             known.pop(pooled, None)

@@ -54,6 +54,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[tuple[int, lis
         return run_packed(packed, plugin)
 
     datasets = {one.dataset.fingerprint: one.dataset for job in jobs for one in job.settings}
+    datasets = {key: dataset.in_memory() for key, dataset in datasets.items()}
     try:
         with client:
             client.run(require_same_algorithm)

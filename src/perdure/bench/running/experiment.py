@@ -5,15 +5,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from perdure.backbones import is_pretrained, published
 from perdure.bench.data.dataset import Dataset, joined
 from perdure.bench.loading import is_torch_data, load_dataset
 from perdure.bench.metrics import EVALUATIONS
+from perdure.bench.running.features import FrozenBackbone
 from perdure.bench.running.jobs import Setting
 from perdure.bench.running.keys import as_attributes, check_keys, read_keys
 from perdure.bench.scenarios.scenario import Scenario
@@ -27,6 +30,7 @@ from perdure.naming import read_settings
 from perdure.progress import Progress, silent
 
 LISTS = ("heads", "methods", "lr")
+ADAPTATIONS = ("frozen", "first", "all")
 BLURRY_POINTS = 20
 _NAMED = re.compile(r"([^:=]+)=(.+)")
 
@@ -112,6 +116,14 @@ class Experiment(NetworkOptions, Scenario):
             raise unknown("evaluation", self.evaluate, EVALUATIONS)
         if self.augment and self.scenario == "permuted":
             raise PerdureError("A permuted picture cannot be shifted or mirrored. Do not augment.")
+        if self.adapt not in (*ADAPTATIONS, None):
+            raise unknown("adapt", self.adapt, ADAPTATIONS)
+        if self.adapt and not self.backbone:
+            raise PerdureError("adapt says how a pretrained backbone learns, so give a backbone.")
+        if (self.adapt in ("frozen", "first") and self._changes_pixels) or (
+            self.adapt == "first" and not self.has_boundaries
+        ):
+            raise PerdureError(f"adapt={self.adapt} cannot go with the scenario {self.scenario}.")
         learners = self.learners()
         if self.baseline is not None:
             object.__setattr__(self, "baseline", self._as_tables_spell(self.baseline, learners))
@@ -123,7 +135,7 @@ class Experiment(NetworkOptions, Scenario):
         names += [one.name for one in self.variants() if one.name]
         methods += [str(one.method) for one in self.variants(sized=False)]
         spellings = [baseline, baseline.strip().lower()]
-        for spell in (lambda: self._learner(baseline), lambda: self._made(baseline)):
+        for spell in (lambda: self._learner(baseline, adapt=None), lambda: self._made(baseline)):
             with suppress(PerdureError):
                 spellings.append(str(spell()))
         for spelling in spellings:
@@ -164,10 +176,20 @@ class Experiment(NetworkOptions, Scenario):
         is_pair = self.scenario != "domains" and is_torch_data(self.data)
         return (self.data,) if is_pair else as_list(self.data)
 
+    @property
+    def _changes_pixels(self) -> bool:
+        return self.scenario in ("permuted", "rotated", "plasticity")
+
+    @property
+    def _is_pretrained(self) -> bool:
+        return self.backbone is not None and is_pretrained(self.backbone, self.adapt)
+
     def dataset(self, device: str = "cpu", progress: Progress = silent) -> Dataset:
         """Load the data, and join several data sets into one with a domain for each."""
         how = (self.encoder, self.image_size, device, progress)
-        sets = [d if isinstance(d, Dataset) else load_dataset(d, *how) for d in self._data]
+        publisher = published(self.backbone, self.image_size, self.adapt) if self.backbone else None
+        load = partial(load_dataset, publisher=publisher)
+        sets = [one if isinstance(one, Dataset) else load(one, *how) for one in self._data]
         return sets[0] if len(sets) == 1 else joined(sets)
 
     def evaluation(self, resolved: Scenario) -> str:
@@ -177,7 +199,7 @@ class Experiment(NetworkOptions, Scenario):
 
     def _learner(self, head: Any, usual_lwn: str = "hidden", **varied: Any) -> LearnerSettings:
         shared = {name: getattr(self, name) for name in LEARNER_KEYS}
-        return learner_settings(head, lwn=self.lwn or usual_lwn, **shared, **varied)
+        return learner_settings(head, lwn=self.lwn or usual_lwn, **shared | varied)
 
     def _made(self, method: str | Method) -> Method:
         with beside(self.folder) if self.folder else nullcontext():
@@ -207,14 +229,28 @@ class Experiment(NetworkOptions, Scenario):
                 found.append(Variant(at_size, name, pinned | {"memory"}))
         return found
 
-    def _named_learners(self, usual_lwn: str) -> Iterator[tuple[LearnerSettings, str | None]]:
+    def _planned(self, usual_lwn: str) -> Iterator[tuple[LearnerSettings, str | None, bool]]:
+        """Each learner, its name, and whether it reads features in place of the backbone."""
         for variant, head, rate in product(self.variants(), self.heads, self.lr):
-            learner = self._learner(head, usual_lwn, method=variant.method, lr=float(rate))
-            yield learner, variant.name if learner.description()["method"] else None
+            # A method that wraps the backbone, as with prompts, needs it in the network.
+            is_apart = self.adapt in ("frozen", "first") and not variant.method.overrides("wrap")
+            if self.adapt == "first" and not is_apart:
+                raise PerdureError(
+                    f"{variant.method.name} wraps the backbone. Use adapt=frozen or all."
+                )
+            own = dict.fromkeys(["backbone", "adapt", "image_size"] * is_apart)
+            learner = self._learner(head, usual_lwn, method=variant.method, lr=float(rate), **own)
+            is_network = bool(learner.description()["method"])
+            if self.adapt == "all" and not is_network:
+                raise PerdureError(f"{learner} trains no backbone. Use adapt=frozen or first.")
+            if is_apart and self.augment:
+                raise PerdureError("Cached features cannot be augmented. Use adapt=all.")
+            is_apart |= not is_network and self._is_pretrained and not self._changes_pixels
+            yield learner, variant.name if is_network else None, is_apart
 
     def learners(self, usual_lwn: str = "hidden") -> list[LearnerSettings]:
         """Each head under each method at each rate."""
-        return [learner for learner, _ in self._named_learners(usual_lwn)]
+        return [learner for learner, _, _ in self._planned(usual_lwn)]
 
     def settings(self, dataset: Dataset) -> list[Setting]:
         """Every distinct setting, checked against the data."""
@@ -223,11 +259,16 @@ class Experiment(NetworkOptions, Scenario):
         if self.pad:
             dataset = dataset.padded(self.pad)
         scenario = self._with_anytime_points(self.resolved(dataset), dataset)
+        if self._is_pretrained:  # It normalises the pixels itself.
+            scenario = replace(scenario, pixels="unit")
         eval_rows = scenario.eval_every and scenario.eval_every * self.batch_size
         reads_pixels = dataset.image_shape and not self.backbone
         distinct: dict[str, Setting] = {}
-        for learner, name in self._named_learners("hidden" if reads_pixels else "both"):
-            setting = Setting(dataset, scenario, learner, eval_rows, name)
+        for learner, name, is_apart in self._planned("hidden" if reads_pixels else "both"):
+            frozen = FrozenBackbone(str(self.backbone), self.adapt or "frozen", self.image_size)
+            setting = Setting(
+                dataset, scenario, learner, eval_rows, name, frozen if is_apart else None
+            )
             if distinct.setdefault(setting.key, setting) is setting:
                 setting.check()
         return list(distinct.values())

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
@@ -20,6 +20,7 @@ from torch import nn
 
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.results import Result
+from perdure.bench.running.features import FrozenBackbone, width_of
 from perdure.bench.running.fingerprint import NoFingerprint, fingerprint
 from perdure.bench.running.training import Callback, Checkpoint, Event, Training
 from perdure.bench.scenarios.scenario import Scenario
@@ -44,6 +45,7 @@ class Setting:
         scenario: a resolved one.
         eval_rows: the training rows between two points of the anytime curve, if there is one.
         name: what tables call its method. It is no part of the key.
+        frozen: the backbone whose features the learner reads in place of the pictures.
     """
 
     dataset: Dataset
@@ -51,6 +53,7 @@ class Setting:
     learner_settings: LearnerSettings
     eval_rows: int | None = None
     name: str | None = None
+    frozen: FrozenBackbone | None = None
 
     @property
     def task_id(self) -> bool:
@@ -65,6 +68,7 @@ class Setting:
         described |= self.scenario.description() | {"task_id": self.task_id}
         added = {"eval_rows": self.eval_rows, "code": self._code_fingerprint()}
         described |= self.learner_settings.description() | {k: v for k, v in added.items() if v}
+        described |= self.frozen.description() if self.frozen else {}
         if "short_batch" in described and self._fills_its_batches(described["batch_size"]):
             del described["short_batch"]  # It changes no figure then.
         return described
@@ -149,7 +153,7 @@ class Setting:
             raise PerdureError(f"plasticity follows a network from task to task, unlike {name}.")
         learner = self._untaught()
         if settings.needs_task_id or "backbone" in described:
-            learner.scores(torch.zeros(1, self.dataset.n_features), task=0)
+            learner.scores(torch.zeros(1, learner.problem.n_features), task=0)
 
     def _untaught(self) -> Learner:
         return self.learner(TaskSequence(self.scenario, self.dataset, [0]), [0], "cpu")
@@ -157,9 +161,10 @@ class Setting:
     def problem(
         self, seeds: Sequence[int] = (0,), outputs: int = 0, device: str = "cpu"
     ) -> Problem:
-        shape = (self.dataset.n_features, outputs)
-        pictures = self.dataset.image_shape
-        return Problem(*shape, tuple(seeds), device, self.task_id, image_shape=pictures)
+        width, pictures = self.dataset.n_features, self.dataset.image_shape
+        if self.frozen:
+            width, pictures = width_of(self.frozen, pictures), None
+        return Problem(width, outputs, tuple(seeds), device, self.task_id, image_shape=pictures)
 
     def learner(
         self,
@@ -239,7 +244,12 @@ class Job:
         device = resolve_device(self.device)  # Here, since `auto` depends on the worker.
         first = self.settings[0]
         with one_thread():
-            sequence = TaskSequence(first.scenario, first.dataset, self.seeds, device)
+            dataset = first.dataset
+            if first.frozen:
+                dataset = first.frozen.features(
+                    dataset, first.scenario, self.seeds[0], device, on_progress
+                )
+            sequence = TaskSequence(first.scenario, dataset, self.seeds, device)
             learner = first.learner(sequence, self.seeds, device, self.settings)
             report = self._report if self.callback else None
             training = Training(learner, sequence, self.evaluation, first.eval_rows, report)
@@ -321,7 +331,7 @@ def stacks(work: Iterable[tuple[Setting, int]], is_watched: bool = False) -> lis
     The stacks that remain when some are done come out the same again, so checkpoints are found.
     """
     sizes_of = cache(Scenario.sizes)
-    alike: dict[tuple[Dataset, Scenario, int | None, tuple[int, ...]], list[Stack]] = {}
+    alike: dict[Hashable, list[Stack]] = {}
     for setting, seed in work:
         settings = setting.learner_settings
         sizes = sizes_of(setting.scenario, setting.dataset, seed)
@@ -329,7 +339,9 @@ def stacks(work: Iterable[tuple[Setting, int]], is_watched: bool = False) -> lis
             sizes = (sum(sizes),)
         if not (is_watched or setting.eval_rows) and settings.stacks_unevenly(min(sizes)):
             sizes = ()
-        found = alike.setdefault((setting.dataset, setting.scenario, setting.eval_rows, sizes), [])
+        own_features = seed if setting.frozen and setting.frozen.adapt == "first" else None
+        data = (setting.dataset, setting.frozen, own_features)
+        found = alike.setdefault((data, setting.scenario, setting.eval_rows, sizes), [])
         room = settings.seeds_per_stack(setting.problem())
         for stack in found:
             if len(stack) < room and settings.stacks_with(stack[0][0].learner_settings):
