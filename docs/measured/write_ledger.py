@@ -1,7 +1,7 @@
 """Fill in the tables of reproduction.md from the CSV files beside this script.
 
-To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`. A row
-whose `older_code` is True was measured with an earlier release, and its seeds get a mark.
+To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`.
+A row whose `older_code` is True was measured with an earlier release, and its seeds get a mark.
 """
 
 import csv

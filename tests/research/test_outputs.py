@@ -202,3 +202,11 @@ def test_a_folder_of_format_2_opens_whole_and_its_keys_still_hold(tmp_path):
     assert (result.anytime.shape, result.class_order[1]) == ((2, 3), (7, 2, 5, 0))
     experiment = perdure.Experiment.from_toml(FIXTURE / "winner.toml")
     assert [one.key for one in experiment.settings(experiment.dataset())] == group.keys
+
+
+def test_a_folder_of_format_3_opens_whole():
+    folder = ResultFolder(FIXTURE.with_name("results-format-3"))
+    (group,) = folder.sections()[0].groups
+    (result,) = folder.results(group)
+    assert (result.kept, [*group.names.values()], len(result.class_accuracy)) == (8, ["Mine"], 10)
+    assert result.logged["online_acc"].shape == (2, 2)

@@ -14,7 +14,7 @@ from perdure.bench.results import ResultFolder
 from perdure.bench.running.jobs import Job
 from research.samples import blob_dataset, save_npz
 
-pytestmark = pytest.mark.filterwarnings("ignore:HAT has used up")
+pytestmark = pytest.mark.filterwarnings("ignore:HAT has used up", "ignore:.*of its grid")
 
 
 def test_every_published_row_is_in_the_preset_of_its_table():
@@ -43,8 +43,7 @@ def test_a_quick_run_of_every_preset_needs_no_download_and_tests_every_claim(tmp
     folder = ResultFolder(tmp_path)
     (study,) = [section for section in done.sections if section.name == "learning-rates"]
     search, final = (
-        [r for r in rows_of(folder, study) if r.benchmark == g.title]
-        for g in (study.groups[0], study.groups[3])
+        [r for r in rows_of(folder, study) if r.benchmark == g.title] for g in study.groups[:2]
     )
     assert not set(search[0].seeds) & set(final[0].seeds)
     assert "validation" in search[0].about["data"]

@@ -49,7 +49,7 @@ class PaperData:
     quick: bool
     device: str
     progress: Progress
-    _loaded: dict[tuple[str, str | None], Noted | PerdureError] = field(default_factory=dict)
+    _loaded: dict[tuple[object, ...], Noted | PerdureError] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, source in self.given.items():
@@ -65,12 +65,12 @@ class PaperData:
         if self.pretrain_epochs < 1:
             raise PerdureError(f"pretrain_epochs must be at least 1, not {self.pretrain_epochs}.")
 
-    def load(self, name: str, backbone: str | None = None) -> Noted:
+    def load(self, name: str, backbone: str | None = None, size: int | None = None) -> Noted:
         """A failure is remembered too, so that a download times out once and not per preset."""
-        if (key := (name, backbone)) not in self._loaded:
+        if (key := (name, backbone, size)) not in self._loaded:
             try:
                 self._loaded[key] = (
-                    self._as_it_is(name, backbone) if backbone else self._build(name)
+                    self._as_it_is(name, backbone, size) if backbone else self._build(name)
                 )
             except PerdureError as error:
                 self._loaded[key] = error
@@ -85,10 +85,10 @@ class PaperData:
             return self._features(name.removesuffix("-features"))
         return self._as_it_is(name)
 
-    def _as_it_is(self, name: str, backbone: str | None = None) -> Noted:
+    def _as_it_is(self, name: str, backbone: str | None = None, size: int | None = None) -> Noted:
         if name in self.given or not self.quick:
             source = self.given.get(name, name)
-            publisher = published(backbone) if backbone else None
+            publisher = published(backbone, size) if backbone else None
             dataset = load_dataset(
                 source, None, None, self.device, self.progress, publisher=publisher
             )

@@ -14,7 +14,7 @@ from perdure.bench.report.summary import write_summary
 from perdure.bench.results import ResultFolder
 from perdure.bench.running.experiment import Experiment
 from perdure.bench.running.sweep import Resources, complete, opened
-from perdure.bench.running.tuning import merit_of
+from perdure.bench.running.tuning import Study, tune_into
 from perdure.devices import resolve_device
 from perdure.errors import PerdureError, unknown
 from perdure.formats.results import Group, Section
@@ -104,10 +104,10 @@ class _PresetRunner:
         return section
 
     def _load(
-        self, name: str, section: Section, backbone: str | None = None
+        self, name: str, section: Section, *backbone: Any
     ) -> tuple[Dataset, list[str]] | None:
         try:
-            return self.sources.load(name, backbone)
+            return self.sources.load(name, *backbone)
         except PerdureError as error:
             self.failures.append(f"{name}: {error}")
             section.notes.append(f"What needs {name} is left out, since it could not be loaded.")
@@ -125,32 +125,31 @@ class _PresetRunner:
                 self.sources.progress(preset.name, done, len(preset.traces))
 
     def _add_groups(self, preset: Preset, section: Section) -> None:
-        planned: list[tuple[Part, Experiment, Dataset, list[str]]] = []
+        parts, work = [], []
         for part in preset.parts():
-            backbone = None if self.sources.quick else part.keys.get("backbone")
-            if not (loaded := self._load(part.keys["data"], section, backbone)):
-                continue
-            dataset, notes = loaded
-            experiment = Experiment.from_keys(self._fitted(part.keys, dataset))
-            if part.search:
-                search, best = self._search(preset, part, experiment, dataset)
-                section.groups.append(replace(search, notes=notes))
-                planned += [(part, one, dataset, notes) for one in best]
-            else:
-                planned.append((part, experiment, dataset, notes))
-        groups = self._complete(preset, [(one, dataset) for _, one, dataset, _ in planned])
-        previous = None
-        for (part, _, _, notes), group in zip(planned, groups, strict=True):
-            if part is previous:  # Heads at rates of their own are still paired with each other.
-                section.groups[-1].keys.extend(group.keys)
-                continue
-            previous = part
-            settings = [result.settings for result in self.folder.results(group)]
-            figures = [preset.published(part, one["method"], one["head"]) for one in settings]
-            published = {key: one for key, one in zip(group.keys, figures, strict=True) if one}
-            section.groups.append(
-                replace(group, title=part.title, published=published, notes=notes)
-            )
+            backbone = [] if self.sources.quick else map(part.keys.get, ["backbone", "image_size"])
+            if loaded := self._load(part.keys["data"], section, *backbone):
+                experiment = Experiment.from_keys(self._fitted(part.keys, loaded[0]))
+                parts.append((part, experiment, *loaded))
+                work += [] if part.search else [(experiment, loaded[0])]
+        untuned = iter(
+            complete(self.folder, work, self.resources, self.sources.progress, preset.name)
+        )
+        for part, experiment, dataset, notes in parts:
+            for group in self._tuned(part, experiment, dataset) if part.search else [next(untuned)]:
+                settings = [] if group.is_search else self.folder.results(group)
+                published = {
+                    key: figures
+                    for key, one in zip(group.keys, settings, strict=False)
+                    if (
+                        figures := preset.published(
+                            part, one.settings["method"], one.settings["head"]
+                        )
+                    )
+                }
+                title = part.title + ": the search" * group.is_search
+                group = replace(group, title=title, published=published, notes=notes + group.notes)
+                section.groups.append(group)
 
     def _fitted(self, keys: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
         """The keys with the user's number of seeds, and cut down if the run is a quick one."""
@@ -158,7 +157,12 @@ class _PresetRunner:
         if not self.sources.quick:
             return keys
         keys |= {"examples": QUICK_EXAMPLES, "first_examples": QUICK_EXAMPLES, "tasks": QUICK_TASKS}
-        keys |= {"epochs": 1, "first_epochs": 1, "hidden": 100, "backbone": None, "adapt": None}
+        keys |= {
+            "epochs": 1,
+            "first_epochs": 1,
+            "hidden": 100,
+        }
+        keys |= dict.fromkeys(["backbone", "adapt", "image_size"])
         keys |= {"steps": QUICK_EXAMPLES // 10} if "steps" in keys else {}
         keys["heads"] = [head.partition(":width")[0] for head in keys["heads"]]
         if dataset.image_shape is None:  # Features stand in for the pictures.
@@ -167,23 +171,11 @@ class _PresetRunner:
             keys |= {"classes_per_task": None, "tasks": min(QUICK_TASKS, dataset.n_classes // 2)}
         return keys
 
-    def _search(
-        self, preset: Preset, part: Part, experiment: Experiment, dataset: Dataset
-    ) -> tuple[Group, list[Experiment]]:
-        """The search's own group, and the experiment for each head at the rate that won."""
-        search = replace(experiment, **(part.search or {}))
+    def _tuned(self, part: Part, experiment: Experiment, dataset: Dataset) -> list[Group]:
+        """The search for each head's rate, and then the heads at the rates that won."""
+        search = dict(part.search or {})
+        rates = search.pop("lr")
         if self.sources.quick:
-            search = replace(search, seeds=QUICK_SEEDS, lr=search.lr[1::3])
-        (group,) = self._complete(preset, [(search, dataset)])
-        results = self.folder.results(group)
-        best, metric = [], "online_acc" if search.scenario == "plasticity" else "acc"
-        for head in experiment.heads:
-            winner = max(
-                (one for one in results if one.settings["head"] == head),
-                key=lambda one: merit_of(one, metric),
-            )
-            best.append(replace(experiment, heads=[head], lr=[winner.settings["lr"]]))
-        return replace(group, title=f"{part.title}: the search", is_search=True), best
-
-    def _complete(self, preset: Preset, work: Sequence[tuple[Experiment, Dataset]]) -> list[Group]:
-        return complete(self.folder, work, self.resources, self.sources.progress, preset.name)
+            search, rates = search | {"seeds": QUICK_SEEDS}, rates[1::3]
+        study = Study(replace(experiment, data=dataset, lr=rates), search=search)
+        return tune_into(self.folder, study, self.resources, self.sources.progress)

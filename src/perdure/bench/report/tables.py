@@ -89,7 +89,7 @@ def main_metric(rows: Sequence[Row]) -> str:
 
 def _metrics(rows: Sequence[Row]) -> list[str]:
     known = dict.fromkeys(m for row in rows for m in row.by_seed if _means_something(row, m))
-    for pooled in ("pooled_acc", "avg_pooled_acc"):  # With tasks of about one size they add nothing.
+    for pooled in ("pooled_acc", "avg_pooled_acc"):  # On tasks of one size they add nothing.
         plain = pooled.replace("pooled_", "")
         if not any(
             pooled in row.published

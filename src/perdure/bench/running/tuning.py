@@ -247,12 +247,12 @@ def _search(
     winners, best = [entry.choices()[0] for entry in entries], [-1.0] * len(entries)
     for (n, choice, _), group in zip(candidates, groups, strict=True):
         (result,) = folder.results(group)
-        if (merit := merit_of(result, study.metric)) > best[n]:
+        if (merit := _merit_of(result, study.metric)) > best[n]:
             winners[n], best[n] = choice, merit
     return winners, groups
 
 
-def merit_of(result: Result, metric: str = "acc") -> float:
+def _merit_of(result: Result, metric: str = "acc") -> float:
     """The mean over the seeds, where a diverged one scores zero.
 
     A learner that takes all tasks as one has no other metric than ACC, and is judged by that.
