@@ -17,9 +17,8 @@ from perdure.core.lessons import Lesson
 from perdure.core.state import Event, Label, State
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
-from perdure.data.rows import Source, input_key
+from perdure.data.rows import UNSURE, Source, input_key
 from perdure.data.sources import Data
-from perdure.data.spreadsheets import UNSURE
 from perdure.devices import checked_device
 from perdure.encoders import feature_cache
 from perdure.errors import PerdureError

@@ -23,9 +23,8 @@ from perdure.core.changes import Calibrate
 from perdure.core.state import Event, State
 from perdure.data.description import InputDescription
 from perdure.data.options import ReadOptions
-from perdure.data.rows import LabelUse, Source
+from perdure.data.rows import UNSURE, LabelUse, Source
 from perdure.data.sources import Data
-from perdure.data.spreadsheets import UNSURE
 from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureError, unknown
 from perdure.export.rows import save_features, sorted_into

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TextIO
 import numpy as np
 
 from perdure.core.state import State
-from perdure.data.rows import Rows, Source
-from perdure.data.spreadsheets import UNSURE, inert
+from perdure.data.rows import UNSURE, Rows, Source, inert
 from perdure.errors import PerdureError, import_extra
 from perdure_runtime.cells import column_key
 

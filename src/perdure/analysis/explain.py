@@ -28,8 +28,7 @@ from perdure.core.record import row_keys
 from perdure.core.state import State, as_float64, examples_of
 from perdure.data.description import Column
 from perdure.data.pictures import open_picture
-from perdure.data.rows import RowLabel, Rows, Source
-from perdure.data.spreadsheets import UNSURE
+from perdure.data.rows import UNSURE, RowLabel, Rows, Source
 from perdure.errors import PerdureError
 
 SHOWN = 3

@@ -10,9 +10,8 @@ from perdure.core.lessons import Sheet
 from perdure.core.state import Event, State
 from perdure.data.labels import label_text
 from perdure.data.options import ReadOptions
-from perdure.data.rows import Request, Source
+from perdure.data.rows import UNSURE, Request, Source
 from perdure.data.sources import read_source
-from perdure.data.spreadsheets import UNSURE
 from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureError
 from perdure.storage import PathLike

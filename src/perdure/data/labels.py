@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from perdure.data.limits import MAX_LABEL_CHARACTERS, check_classes
-from perdure.data.rows import Notices, Request, RowLabel
-from perdure.data.spreadsheets import SPREADSHEET_ERROR, as_before_inert
+from perdure.data.rows import Notices, Request, RowLabel, as_before_inert
 from perdure.errors import PerdureError, unknown
 from perdure_runtime.cells import cell_text
+
+SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|SPILL|VALUE)!|NAME\?)")
 
 _SEPARATORS = "|;,"
 _QUOTED = r"""(?:'[^'\\]*'|"[^"\\]*")"""

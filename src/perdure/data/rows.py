@@ -1,6 +1,7 @@
 """What a reader is asked for, and the one thing that every reader gives: typed rows."""
 
 import hashlib
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,10 @@ LabelUse = Literal["required", "optional", "ignored"]
 RowLabel = str | tuple[str, ...]
 """A row's one label or, where it may have any number, their names in order."""
 
+UNSURE = "unknown"
+"""What `predict` writes in place of a label that it is unsure of."""
+
+_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?%?\s*$))")
 _CHUNK_ROWS = 2_048
 _CHUNK_CELLS = 1 << 20
 _ENCODED_ROWS: dict[Role, int] = {"text": 512, "image": 128}
@@ -141,6 +146,15 @@ class Request:
         for what, given in (("labels", self.labels), ("weights", self.weights)):
             if given is not None and len(given) != count:
                 raise PerdureError(f"There are {count:,} items but {len(given):,} {what}.")
+
+
+def inert(cell: str) -> str:
+    """A spreadsheet runs a cell such as `=1+1` unless it starts with an apostrophe."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def as_before_inert(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
 
 
 class Cells(Sequence[Sequence[str]]):

@@ -109,7 +109,8 @@ def _files(data: Data, request: Request, is_alone: bool) -> list[Stored | Path |
     paths = list(dict.fromkeys(path for one in data for path in _matches(one, request.known)))
     takes_pictures = request.known is not None and request.known.kind == "images"
     if all(
-        path.is_file() and (has_picture_suffix(path.name) or (takes_pictures and not _stored(path)))
+        path.is_file()
+        and (path.suffix.lower() in PICTURE_SUFFIXES or (takes_pictures and not _stored(path)))
         for path in paths
     ):
         return [paths]

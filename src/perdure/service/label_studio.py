@@ -23,7 +23,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from perdure.data.labels import chosen_names, spelling_key
 from perdure.data.memory_source import Inline
-from perdure.data.spreadsheets import UNSURE
+from perdure.data.rows import UNSURE
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from perdure.service.bodies import with_pictures

@@ -19,7 +19,7 @@ from perdure.core.changes import Change, Teach, apply
 from perdure.core.state import State
 from perdure.data.description import InputDescription
 from perdure.data.memory_source import Inline
-from perdure.data.spreadsheets import UNSURE
+from perdure.data.rows import UNSURE
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from perdure.service.background import GoOn

@@ -20,10 +20,10 @@ from perdure.data.rows import (
     RowLabel,
     Rows,
     Source,
+    as_before_inert,
     rows_at_once,
     wanted_rows,
 )
-from perdure.data.spreadsheets import as_before_inert
 from perdure.data.tables.labelling import Labelling
 from perdure.data.tables.roles import LEAKING, inferred_roles, matched_roles, picture_finder, shown
 from perdure.data.tables.table import TEXT_NAMES, PictureCell, Table, TableFile, find_table

@@ -9,8 +9,7 @@ import numpy as np
 
 from perdure.data.labels import LabelReader, label_text, mark, marked_labels
 from perdure.data.options import ROLE_OPTIONS
-from perdure.data.rows import Cells, Request, RowLabel
-from perdure.data.spreadsheets import UNSURE
+from perdure.data.rows import UNSURE, Cells, Request, RowLabel
 from perdure.data.tables.roles import is_label_studios
 from perdure.data.tables.table import LABEL_NAMES, Table
 from perdure.errors import PerdureError, PerdureWarning, listed

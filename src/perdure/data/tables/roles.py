@@ -11,10 +11,9 @@ import numpy as np
 
 from perdure.data.description import ENCODED_ROLES, InputDescription, Role
 from perdure.data.folders import PictureFinder
-from perdure.data.labels import spelling_key
+from perdure.data.labels import SPREADSHEET_ERROR, spelling_key
 from perdure.data.pictures import has_picture_suffix, unreadable
 from perdure.data.rows import Notices, Rows
-from perdure.data.spreadsheets import SPREADSHEET_ERROR
 from perdure.data.tables.table import TEXT_NAMES, PictureCell, Table, count_words
 from perdure.errors import PerdureError, listed
 from perdure_runtime.cells import category_key, column_key, is_empty, is_number

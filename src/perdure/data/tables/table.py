@@ -22,8 +22,7 @@ from perdure.data.description import InputDescription
 from perdure.data.limits import MAX_CELL_CHARACTERS, MAX_FEATURES, check_cell, check_features
 from perdure.data.options import COLUMN_OPTIONS
 from perdure.data.pictures import Picture, is_picture, picture_name
-from perdure.data.rows import Cells, Notices, Request
-from perdure.data.spreadsheets import as_before_inert
+from perdure.data.rows import Cells, Notices, Request, as_before_inert
 from perdure.errors import PerdureError, listed
 from perdure_runtime.cells import cell_text, column_key, is_number
 
