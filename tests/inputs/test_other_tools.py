@@ -230,7 +230,7 @@ def test_several_tables_in_json_ask_which_and_one_record_is_no_wrapper(tmp_path)
     with pytest.raises(PerdureError, match=r"'train', 'test'. Give --sheet"):
         examples(path)
     assert examples(path, sheet="train") == CLEAN
-    write(path, json.dumps(rows[0] | {"entities": [{"start": 3}]}))
+    write(path, json.dumps(rows[0] | {"entities": [{"start": 3}], "phrases": ["my card"]}))
     assert examples(path)[1] == CLEAN[1][:1]
 
 

@@ -127,7 +127,8 @@ def test_erased_rows_are_in_no_version_and_no_cache(undone_before, perdure, tmp_
     encoder = tiny_encoders.text_folder(tmp_path / "encoder")
     perdure("learn", "m", kept, "--encoder", encoder, "--width", WIDTH)
     perdure("learn", "m", gone)
-    vectors = [next(Model.load("m").read(f).chunks()).features[0].tobytes() for f in (kept, gone)]
+    sources = [Model.load("m").read(f) for f in (kept, gone)]
+    vectors = [source.featurise(next(source.rows()))[0].tobytes() for source in sources]
     assert [vector in cached_bytes() for vector in vectors] == [True, True]
     perdure("learn", "m", gone, "--erase", refused="goes with --undo")
     if undone_before:

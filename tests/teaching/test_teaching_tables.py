@@ -89,7 +89,7 @@ def test_a_table_is_read_without_pytorch_or_another_format_s_library(tmp_path):
     shoppers(0).to_csv(tmp_path / "t.csv", index=False)
     script = (
         "import sys; from perdure.encoders.featuriser import open_source;"
-        "list(open_source('t.csv').chunks());"
+        "list(open_source('t.csv').rows());"
         "print(*{'torch', 'duckdb', 'openpyxl', 'narwhals', 'pandas', 'PIL'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)

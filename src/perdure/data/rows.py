@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -273,36 +272,6 @@ def input_key(role: Role, item: Any) -> bytes:
         return b""
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of the data.
-
-    Attributes:
-        cells: for every row, the text that identifies it, under `Source.header`.
-        usable: bool [rows]. False for a row with no input, no weight or a label yet to be given.
-        features: floats [usable rows, features], finite but for NaN in an empty cell of numbers.
-            There may be no usable row.
-        labels: one for each usable row, or None. With several labels, each is a tuple of names.
-        weights: float64 [usable rows] above zero, or None if all are 1.
-        encoded: each column that went through an encoder, with every row's text or picture.
-    """
-
-    cells: Sequence[Sequence[str]]
-    usable: np.ndarray
-    features: np.ndarray
-    labels: list[Any] | None
-    weights: np.ndarray | None = None
-    encoded: Sequence[tuple[Column, Sequence[Any]]] = ()
-
-    @property
-    def pictures(self) -> list[Path | None] | None:
-        """Every row's picture file, from the first column of pictures if there is one."""
-        for column, items in self.encoded:
-            if column.role == "image":
-                return [item if isinstance(item, Path) else None for item in items]
-        return None
-
-
 def _no_featuriser(rows: Rows) -> np.ndarray:
     raise TypeError("Only `open_source` joins a reader to a featuriser.")
 
@@ -335,7 +304,6 @@ class Source:
     length: int | None = None
     has_ids: bool = False
     is_features: bool = False
-    chunks: Callable[[], Iterator[Chunk]] = lambda: iter(())
 
     def identities(self, rows: Rows) -> list[bytes]:
         """What identifies each row, whether it came from a file or from memory.
@@ -356,17 +324,3 @@ class Source:
             keys.append([one.encode() for one in rows.ids])
         numbers = (row.tobytes() for row in exact.astype("<f8"))
         return [b"".join(parts) for parts in zip(numbers, *keys, strict=True)]
-
-
-def as_chunks(source: Source) -> Iterator[Chunk]:
-    for rows in source.rows():
-        used = rows.take(rows.usable)
-        columns = () if rows.block is not None else source.description.inputs
-        yield Chunk(
-            rows.cells,
-            rows.usable,
-            source.featurise(used),
-            None if used.labels is None else list(used.labels),
-            used.weights,
-            [pair for pair in zip(columns, rows.inputs, strict=False) if pair[0].encoder],
-        )

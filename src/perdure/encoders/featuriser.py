@@ -23,7 +23,7 @@ import numpy as np
 from perdure.data.description import ENCODED_ROLES, Column, InputDescription, Role
 from perdure.data.limits import check_features
 from perdure.data.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
-from perdure.data.rows import LabelUse, Request, Rows, Source, as_chunks, input_key
+from perdure.data.rows import LabelUse, Request, Rows, Source, input_key
 from perdure.data.sources import Data, read_source
 from perdure.encoders.base import TextEncoder
 from perdure.encoders.feature_cache import FeatureCache
@@ -77,8 +77,7 @@ def open_source(
     request = Request(options, known, label_use, progress, spellings, teaching=teaching)
     source = read_source(data, request, labels, weights)
     featuriser = Featuriser(source, request, cache)
-    joined = replace(source, description=featuriser.description, featurise=featuriser)
-    return replace(joined, chunks=lambda: as_chunks(joined))
+    return replace(source, description=featuriser.description, featurise=featuriser)
 
 
 class Featuriser:

@@ -173,6 +173,11 @@ class JsonFile(TextFile):
             for key in chain(*first[:1])
             if column_key(key) in list_keys and _are_texts(first[0][key])
         ]
+        if any(
+            column_key(k) in self._text_keys and isinstance(first[0][k], str)
+            for k in chain(*first[:1])
+        ):
+            lists = []  # The record has a text of its own.
         answers: set[str] = set()
         if are_tasks:
             answers = {
