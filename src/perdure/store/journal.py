@@ -104,7 +104,8 @@ class Journal:
             if not self.heading.id:
                 from perdure.store.migrate import replayed_first_journal
 
-                return replayed_first_journal(self.lines[at], state, notes)
+                state, changed = replayed_first_journal(self.lines[at], state, notes)
+                return state, noted(notes, changed)
             entry = msgspec.json.decode(self.lines[at], type=Entry, dec_hook=_decoded)
             if entry.number != self.first + at:
                 raise PerdureError("a line before it is missing, or it is there twice")

@@ -7,7 +7,7 @@ learner reads its own earlier tensors.
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Literal
@@ -21,8 +21,6 @@ from perdure.core.state import Count, Event, OldLesson, State, as_count
 from perdure.data.labels import label_text
 from perdure.data.rows import RowLabel, Source
 from perdure.errors import PerdureError
-from perdure.store.journal import noted
-from perdure.store.model_file import Notes
 
 _DIGEST_BYTES = 16
 _PAGE = "the page"
@@ -227,18 +225,20 @@ class _Entry(msgspec.Struct):
     label: str = ""
 
 
-def replayed_first_journal(line: bytes, state: State, notes: Notes) -> tuple[State, Notes]:
-    """After one line of the first journal."""
-    entry, steps = msgspec.json.decode(line, type=_Entry), notes.get(_STEPS, {})
+def replayed_first_journal(
+    line: bytes, state: State, earlier: Mapping[str, Mapping[str, Any]]
+) -> tuple[State, dict[str, dict[str, Any]]]:
+    """The state after one line of the first journal, and what it changes in the `earlier` notes."""
+    entry, steps = msgspec.json.decode(line, type=_Entry), earlier.get(_STEPS, {})
+    notes: dict[str, dict[str, Any]] = {}
     if entry.receipt:
-        key, _, content = entry.receipt.partition(":")
-        notes = noted(notes, {"receipts": {key: content}})
+        notes["receipts"] = dict([entry.receipt.split(":")])
     if entry.step:
-        skipped = _skips(_items(entry.step), True)
-        notes = noted(notes, {_STEPS: {str(len(steps)): _items(entry.step)}, "skipped": skipped})
+        items = _items(entry.step)
+        notes |= {_STEPS: {str(len(steps)): items}, "skipped": _skips(items, True)}
     if entry.of_step:
         last = str(len(steps) - 1)
-        notes = noted(notes, {_STEPS: {last: None}, "skipped": _skips(steps[last], None)})
+        notes |= {_STEPS: {last: None}, "skipped": _skips(steps[last], None)}
     time = state.history[-1].time if state.history else entry.time
     if entry.type == "rename":
         event = Event("rename", f"{entry.old!r} to {entry.new!r}", time)
