@@ -122,7 +122,9 @@ def create_app(
             app.include_router(ml_backend(live, label_studio, reading, monitor))
         app.add_middleware(_Timing, monitor=monitor)
         work = [(served, WATCH_SECONDS), (labelling, 0.02), (held_out, 0.5)]
-        repeated = [(x.work, pause) for x, pause in work if x]
+        repeated: list[tuple[Callable[[GoOn], None], float]] = [
+            (x.work, pause) for x, pause in work if x
+        ]
         repeated += [(labelling.learn_from_pool, WATCH_SECONDS)] if labelling else []
         return app, _running(repeated, [batcher, cascade, live]), live
 
@@ -222,8 +224,8 @@ class _Timing:
 
         async def timed(message: Message) -> None:
             route = scope.get("route")
-            is_ours = isinstance(route, APIRoute) and scope["method"] == "POST"
-            if is_ours and message["type"] == "http.response.start":
+            is_due = scope["method"] == "POST" and message["type"] == "http.response.start"
+            if is_due and isinstance(route, APIRoute):
                 self.monitor.timed(route.path, message["status"], time.perf_counter() - started)
             await send(message)
 

@@ -154,8 +154,8 @@ class Monitor:
                 if run["implausible"] >= worst["implausible"] or now - when > RECENT_SECONDS:
                     self._worst[source] = now, run
         self._metrics.lessons.labels(self._model, source).inc()
-        for verdict, count in (counts := Counter(verdicts)).items():
-            self._metrics.labels.labels(self._model, source, verdict).inc(count)
+        for kind, count in (counts := Counter(verdicts)).items():
+            self._metrics.labels.labels(self._model, source, kind).inc(count)
         self.add(labels=len(verdicts), agreed=counts["agreed"], implausible=counts["implausible"])
 
     def checked(self, check: Check) -> None:

@@ -271,7 +271,7 @@ def contents(description: InputDescription, rows: Rows) -> list[Any]:
         raise PerdureError("A teacher cannot read numbers that have no names. Give it a table.")
     found = []
     for row in zip(*(rows.inputs if block is None else block.T), strict=True):
-        cells, pictures = {}, []
+        cells, pictures = dict[str, object](), []
         for column, value in zip(inputs, row, strict=True):
             if column.role == "image":
                 pictures += [] if value is None else [_picture_part(value)]
@@ -304,4 +304,4 @@ def _checked(said: object, classes: Mapping[str, str], multi_label: bool) -> Rep
     are_classes = all(isinstance(name, str) and name in classes for name in names)
     if not are_classes or not (multi_label or len(names) == 1):
         raise NoReply("its reply is no class")
-    return tuple(dict.fromkeys(names)) if multi_label else str(names[0])
+    return tuple(dict.fromkeys(map(str, names))) if multi_label else str(names[0])

@@ -48,7 +48,8 @@ class Deferral:
             self._agreed[route == "deferred"].append(agreed)
             if len(self._replies) >= LEAST_REPLIES:
                 surest = np.sort(self._inputs)[::-1]
-                risk = _curve(*np.array(self._replies).T, surest)
+                seen = np.array(self._replies)
+                risk = _curve(seen[:, 0], seen[:, 1], surest)
                 local = np.searchsorted(risk.cumsum(), self._allowance * len(surest), "right")
                 self.threshold = surest[local - 1] if local else np.inf
 

@@ -18,6 +18,7 @@ from perdure.core.record import row_keys
 from perdure.data.cache import cache_folder
 from perdure.data.rows import Rows, Source
 from perdure.errors import PerdureError, PerdureWarning
+from perdure.storage import PathLike
 from perdure.teacher.client import NoReply, Reply, Teacher, classes_of, contents
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def label_pool(
     source: Source,
     declared: Mapping[str, str],
     teacher: Teacher,
-    ledger: Path | None = None,
+    ledger: PathLike | None = None,
 ) -> Source | None:
     """The rows of `source` that the teacher gave a class, now or in an interrupted run, if any.
 
@@ -85,7 +86,8 @@ def label_pool(
     pool = _Pool(source)
     contents(source.description, pool.row(0))  # It refuses what no teacher can read.
     features, digest = pool.features(), hashlib.sha256(ascii(sorted(classes)).encode())
-    ledger = ledger or cache_folder() / "teachers" / f"{digest.hexdigest()[:16]}.teacher"
+    usual = cache_folder() / "teachers" / f"{digest.hexdigest()[:16]}.teacher"
+    ledger = Path(ledger or usual).expanduser()
     labels: dict[int, Reply] = {}
     troubles, stopping = list[str](), threading.Event()
 
