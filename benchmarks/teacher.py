@@ -45,8 +45,8 @@ def main() -> None:
     ):
         teacher = {"teacher": server.url, "teacher_model": "stand-in"}
         if arguments.kind == "pool":
-            ledger = Path(folder, "ledger")
-            model.learn(texts, classes=classes, budget=arguments.budget, ledger=ledger, **teacher)
+            replies = Path(folder, "replies")
+            model.learn(texts, classes=classes, budget=arguments.budget, replies=replies, **teacher)
             accuracy = model.evaluate(*map(list, zip(*read(arguments.test), strict=True))).accuracy
             print(f"{len(server.requests):,} requests give a test accuracy of {accuracy:.1%}.")
             return

@@ -112,7 +112,7 @@ class Model(Reviewer):
         teacher: str | None = None,
         teacher_model: str | None = None,
         budget: int | None = None,
-        ledger: PathLike | None = None,
+        replies: PathLike | None = None,
         **reading: Any,
     ) -> LessonReport:
         """Learn one lesson. A row that the model knows counts once, and its last label wins.
@@ -131,7 +131,7 @@ class Model(Reviewer):
                 over `max_drop` points (1), it raises `HarmfulLessonError` and learns nothing.
             teacher, teacher_model, budget: an OpenAI-compatible address, a language model there,
                 and the most requests to it. It labels the most useful rows of unlabelled `data`.
-            ledger: the file that keeps its replies, so that a later call pays for none again.
+            replies: the file that keeps what it said, so that a later call pays for no row again.
         """
         drop = allowed_drop(max_drop, check)
         declared = {} if classes is None else priors.read_classes(classes)
@@ -140,7 +140,7 @@ class Model(Reviewer):
             if data is None or labels is not None or pool is not None:
                 raise PerdureError("A teacher labels the data, so give no labels and no pool.")
             rows = self.read(data, None, "ignored", teaching=True, **reading)
-            data, declared, pool = self._ask(asked, rows, declared, names, ledger)
+            data, declared, pool = self._ask(asked, rows, declared, names, replies)
             if data is None and not declared:
                 return LessonReport()
             source, by_model = source or asked.source, True
@@ -198,15 +198,14 @@ class Model(Reviewer):
         rows: Source,
         offered: dict[str, str],
         names: bool | None,
-        ledger: PathLike | None,
+        replies: PathLike | None,
     ) -> tuple[Source | None, dict[str, str], Source | None]:
         """The teacher's lesson, the classes that are still to declare, and the pool."""
         student = self.holding(start := self.state_for(rows.description)).recording(None)
         declared = offered if priors.takes_names(start) and start.descriptions != offered else {}
         if declared:
             student.learn(classes=declared, names=names)
-        file = Path(ledger).expanduser() if ledger else None
-        lesson = label_pool(student, rows, offered, teacher, file)
+        lesson = label_pool(student, rows, offered, teacher, replies)
         return lesson, declared, rows if priors.takes_pool(start) else None
 
     def undo(

@@ -53,7 +53,7 @@ def asked(teacher):
 def test_a_pool_is_labelled_within_the_budget_and_recorded_as_the_teachers(teacher, tmp_path):
     model, pool, tests = Model(width=32), records(90), records(60, seed=1)
     report = model.learn(
-        pool * 2, classes=list("abc"), ledger=tmp_path / "l", **asking(teacher, 30)
+        pool * 2, classes=list("abc"), replies=tmp_path / "l", **asking(teacher, 30)
     )
     assert report.new == len(teacher.requests) == len(set(asked(teacher))) == 30
     assert np.mean(np.array(model.predict(tests)) == list(map(truth, tests))) > 0.9
@@ -99,10 +99,10 @@ def test_an_interrupted_run_resumes_and_pays_for_no_row_again(teacher, taught):
         if activity == "Asking the teacher" and done >= 16:
             raise KeyboardInterrupt
 
-    pool, options = records(90), asking(teacher, 40) | {"ledger": taught.with_name("l")}
+    pool, options = records(90), asking(teacher, 40) | {"replies": taught.with_name("l")}
     with pytest.raises(KeyboardInterrupt):
         Model.load(taught, progress=interrupt).learn(pool, **options)
-    with options["ledger"].open("a") as file:
+    with options["replies"].open("a") as file:
         file.write('{"row": "00')
     model = Model.load(taught)
     assert model.learn(pool, **options).new == 40
@@ -115,7 +115,7 @@ def test_an_interrupted_run_resumes_and_pays_for_no_row_again(teacher, taught):
 def test_a_persons_label_wins_whichever_came_first(teacher, path, text_encoder):
     model, texts = Model.load(text_model(path, text_encoder)), ["my card is lost", "a cafe"]
     teacher.reply = lambda _: labelled("money")
-    options = asking(teacher, 9) | {"ledger": path.with_name("l")}
+    options = asking(teacher, 9) | {"replies": path.with_name("l")}
     model.learn(texts, **options)
     assert [one.label for one in model.labels(texts)] == ["card", "money"]
     model.learn(texts[1:], ["card"])
@@ -127,7 +127,7 @@ def test_a_persons_label_wins_whichever_came_first(teacher, path, text_encoder):
 def test_pictures_and_several_labels(teacher, tmp_path, picture_encoder):
     teacher.reply = lambda _: labelled(["warm", "bright"])
     model, folder = Model(width=32), picture_folder(tmp_path / "pictures", each=1)
-    options = {"encoder": str(picture_encoder), "multi_label": True, "ledger": tmp_path / "l"}
+    options = {"encoder": str(picture_encoder), "multi_label": True, "replies": tmp_path / "l"}
     model.learn(folder, classes=["warm", "bright", "dark"], **options, **asking(teacher, 2))
     assert model.info()["classes"] == {"warm": 2, "bright": 2}
     part = teacher.requests[0]["body"]["messages"][1]["content"][1]
@@ -150,7 +150,7 @@ BAD_REPLIES = [
 
 def test_a_failing_teacher_is_given_up_and_teaches_nothing(teacher, taught, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    model, options = Model.load(taught), asking(teacher, 80) | {"ledger": taught.with_name("l")}
+    model, options = Model.load(taught), asking(teacher, 80) | {"replies": taught.with_name("l")}
     teacher.reply = lambda _: BAD_REPLIES[len(teacher.requests) % len(BAD_REPLIES)]
     with pytest.raises(PerdureError, match="gave no label"):
         model.learn(records(90), **options)

@@ -58,6 +58,8 @@ def _retained(state: State) -> list[str]:
         )
     if state.dropped:
         said.append("All that the dropped classes taught.")
+    if any(event.by_model for event in state.history):
+        said.append("Each row's hash and label among a teacher's replies, as in MODEL.teacher.")
     return [
         *said,
         "A hash and the label of each taught row, so whoever has a row can look its label up.",
@@ -168,6 +170,8 @@ def remains(state: State) -> list[str]:
         said.append("The sums of its pool, if that had the rows. A new pool replaces them.")
     if state.calibration.rows:
         said.append("Its calibration, which was fitted while it held the rows.")
+    if any(event.by_model for event in state.history):
+        said.append("Each row's hash and label among a teacher's replies, as in MODEL.teacher.")
     return [
         *said,
         "Outside it: the data itself; any copy, backup, export, bundle or merge of the model; "

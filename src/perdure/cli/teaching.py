@@ -100,7 +100,7 @@ def learn(
             counts = erasure.counts if erasure else model.undo(data, **options)
         output.show_undo(counts, sorted(before.difference(model.classes)), erasure)
     else:
-        from perdure.teacher.client import ledger_of
+        from perdure.teacher.client import replies_beside
 
         with editing(path, device, settings, like) as model:
             is_first = not model.classes
@@ -116,7 +116,7 @@ def learn(
                 teacher=teacher,
                 teacher_model=teacher_model,
                 budget=budget,
-                ledger=ledger_of(path),
+                replies=replies_beside(path),
                 **reading,
             )
         output.show_lesson(report, model.description if is_first else None)

@@ -32,7 +32,7 @@ from perdure.service.limits import Refusal
 from perdure.service.live import LiveModel
 from perdure.service.monitoring import Metrics, Monitor
 from perdure.service.notices import without_flags
-from perdure.service.schemas import Problem
+from perdure.service.schemas import Refused
 from perdure.service.served import Served
 from perdure.service.tenants import Loaded, Tenants
 from perdure.storage import PathLike
@@ -179,7 +179,7 @@ def _bare_app() -> FastAPI:
         version=version("perdure"),
         docs_url=None,  # These two pages load their scripts from another site.
         redoc_url=None,
-        responses={"4XX": {"model": Problem, "description": "The request was refused."}},
+        responses={"4XX": {"model": Refused, "description": "The request was refused."}},
     )
 
     @app.get("/health", tags=["operating"])

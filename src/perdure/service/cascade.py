@@ -20,7 +20,7 @@ from perdure.service.monitoring import Monitor
 from perdure.service.notices import noticing
 from perdure.service.schemas import Answer, Input
 from perdure.service.served import Scored
-from perdure.teacher.client import Reply, Teacher, classes_of, contents, ledger_of
+from perdure.teacher.client import Reply, Teacher, classes_of, contents, replies_beside
 from perdure.teacher.deferral import WINDOW, Deferral, Route
 
 AT_ONCE = 16
@@ -47,7 +47,7 @@ class Cascade:
         if not 0 < agreement < 1:
             raise PerdureError(f"The agreement is a share between 0 and 1, unlike {agreement}.")
         self._live, self._monitor, self._deferral = live, monitor, Deferral(agreement)
-        self._teacher = teacher.opened(ledger_of(live.path))
+        self._teacher = teacher.opened(replies_beside(live.path))
         self._threads = ThreadPoolExecutor(AT_ONCE, "teacher")
         self._latest: deque[tuple[bool, float | None]] = deque(maxlen=WINDOW)
         self._told: set[str] = set()

@@ -183,5 +183,5 @@ class Timeline(BaseModel):
     sources: list[Feedback]
 
 
-class Problem(BaseModel):
+class Refused(BaseModel):
     detail: str = Field(description="The cause, in plain words.")

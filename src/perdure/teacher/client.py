@@ -49,9 +49,9 @@ class NoReply(PerdureError):
 
 
 class Teacher:
-    """A language model, with a ledger of what it has been asked. Any thread may ask it.
+    """A language model, with a file of what it has been asked. Any thread may ask it.
 
-    The ledger has a line of JSON for each request, written before it is sent, and one for its
+    The file has a line of JSON for each request, written before it is sent, and one for its
     outcome. So neither a crash nor a restart passes the budget, or pays for a row again.
 
     Args:
@@ -86,7 +86,7 @@ class Teacher:
             base_url=url,
             api_key=self._key or "none",  # Else it would send OPENAI_API_KEY to any address.
             timeout=timeout,
-            max_retries=0,  # Each request must go through the ledger.
+            max_retries=0,  # Each request must go through the file.
             http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )
         self.name, self.budget, self.timeout, self.spent = name, budget, timeout, 0
@@ -96,22 +96,22 @@ class Teacher:
         self._sampling = {"temperature": 0}
         self.failures, self._resting_until = 0, 0.0
 
-    def opened(self, ledger: Path, pool: Iterable[int] | None = None) -> Self:
+    def opened(self, replies: Path, pool: Iterable[int] | None = None) -> Self:
         """The job is the rows of `pool`, by their keys, or else all that a service asks."""
         self._job, self._held = (
             "serve" if pool is None else "learn",
-            filelock.FileLock(ledger.with_name(f"{ledger.name}.lock"), thread_local=False),
+            filelock.FileLock(replies.with_name(f"{replies.name}.lock"), thread_local=False),
         )
-        ledger.parent.mkdir(parents=True, exist_ok=True)
+        replies.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._held.acquire(blocking=False)
         except filelock.Timeout:
             raise PerdureError(
-                f"Another process is asking a teacher, and holds {ledger}."
+                f"Another process is asking a teacher, and holds {replies}."
             ) from None
-        self._ledger = ledger.open("a+b", buffering=0)
-        written = ledger.read_bytes()
-        self._ledger.write(b"\n" * (written[-1:] not in b"\n"))
+        self._file = replies.open("a+b", buffering=0)
+        written = replies.read_bytes()
+        self._file.write(b"\n" * (written[-1:] not in b"\n"))
         requests: dict[str, Counter[int]] = {"learn": Counter(), "serve": Counter()}
         for line in written.splitlines():
             with suppress(ValueError):  # A crash cut it short.
@@ -128,7 +128,7 @@ class Teacher:
     def close(self) -> None:
         self._client.close()
         with self._lock:
-            self._ledger.close()
+            self._file.close()
         self._held.release()
 
     @property
@@ -151,7 +151,7 @@ class Teacher:
         return self.has_reply(key) and self._outcomes[key]["label"] is None
 
     def ask(self, key: int, content: Any, classes: Mapping[str, str], multi_label: bool) -> Reply:
-        """The reply for one row, from the ledger if it is there.
+        """The reply for one row, from the file if it is there.
 
         Args:
             content: as `contents` gives it.
@@ -186,7 +186,7 @@ class Teacher:
 
     def _note(self, key: int, **facts: object) -> None:
         self._outcomes[key] = entry = {"row": f"{key:016x}", "teacher": self.name, **facts}
-        self._ledger.write(json.dumps(entry).encode() + b"\n")
+        self._file.write(json.dumps(entry).encode() + b"\n")
 
     def _rest_for(self, seconds: float) -> None:
         until = time.monotonic() + min(seconds, MAX_PAUSE_SECONDS)
@@ -256,7 +256,7 @@ class Teacher:
         return NoReply(f"it refused the request ({shown[:200]})", may_repeat=True)
 
 
-def ledger_of(model: Path) -> Path:
+def replies_beside(model: Path) -> Path:
     return model.with_name(f"{model.name}.teacher")
 
 

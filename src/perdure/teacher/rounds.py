@@ -70,14 +70,14 @@ def label_pool(
     source: Source,
     declared: Mapping[str, str],
     teacher: Teacher,
-    ledger: PathLike | None = None,
+    replies: PathLike | None = None,
 ) -> Source | None:
     """The rows of `source` that the teacher gave a class, now or in an interrupted run, if any.
 
     Args:
         student: a copy of the model. It learns each round's labels, to choose the next round's.
         declared: classes that the teacher may give beside the student's, with their descriptions.
-        ledger: by default a file in the cache, which is the same for the same classes.
+        replies: by default a file in the cache, which is the same for the same classes.
     """
     state = student.state_for(source.description)
     named = {state.spellings.get(name, name): text for name, text in declared.items()}
@@ -87,7 +87,7 @@ def label_pool(
     contents(source.description, pool.row(0))  # It refuses what no teacher can read.
     features, digest = pool.features(), hashlib.sha256(ascii(sorted(classes)).encode())
     usual = cache_folder() / "teachers" / f"{digest.hexdigest()[:16]}.teacher"
-    ledger = Path(ledger or usual).expanduser()
+    replies = Path(replies or usual).expanduser()
     labels: dict[int, Reply] = {}
     troubles, stopping = list[str](), threading.Event()
 
@@ -107,7 +107,7 @@ def label_pool(
             else:
                 labels[place] = reply
 
-    with closing(teacher.opened(ledger, pool.keys)), ThreadPoolExecutor(AT_ONCE) as threads:
+    with closing(teacher.opened(replies, pool.keys)), ThreadPoolExecutor(AT_ONCE) as threads:
         is_open = ~state.record.holds(np.array(pool.keys, np.uint64))
         picks = [at for at in np.flatnonzero(is_open).tolist() if teacher.has_reply(pool.keys[at])]
         is_open &= [not teacher.was_paid(key) for key in pool.keys]
@@ -128,7 +128,7 @@ def label_pool(
                 picks = places[worth_labelling(features[places], sure, n, blocks)].tolist()
                 is_open[picks] = False
         finally:
-            stopping.set()  # The requests under way still reach the ledger.
+            stopping.set()  # The requests under way still reach the file.
 
     causes = "; ".join(f"{why} ({n:,})" for why, n in Counter(troubles).most_common(3))
     if teacher.failures and not labels:
@@ -139,7 +139,7 @@ def label_pool(
     elif earlier and is_open.any():
         told.append(
             f"{earlier:,} requests of the budget were spent on this pool in earlier runs, as "
-            f"{ledger} records. Raise the budget to ask about more rows."
+            f"{replies} records. Raise the budget to ask about more rows."
         )
     if told:
         warnings.warn(" ".join(told), PerdureWarning, stacklevel=3)
