@@ -95,7 +95,7 @@ def _prepared(x: Tensor, how: Preparation) -> Tensor:
         x = functional.interpolate(x, size, mode=mode, antialias=True).clamp(0, 1)
         x = x[..., top : top + how.side, left : left + how.side]
     mean, std = x.new_tensor([how.mean, how.std])[..., None, None]
-    return ((x.flip(1) if how.flip else x) - mean) / std
+    return (x.flip(1) if how.flip else x).sub(mean).div(std)
 
 
 def pretrained(name: str, adapt: str | None, size: int | None) -> LibraryModel:

@@ -36,18 +36,26 @@ class SI(Regulariser):
     def begin(self, network: Network, task: Task) -> None:
         super().begin(network, task)
         for name, weights in network.parameters.items():
-            network.scratch[name] = weights.clone(), weights.clone(), torch.zeros_like(weights)
+            network.scratch[name] = weights.clone(), torch.zeros_like(weights)
+
+    # −g Δθ is g θ before the step less g θ after it, so no step needs a copy of the weights.
+
+    def correct(self, network: Network, gradient: Gradient) -> None:
+        whole = {name: dense(part) for name, part in gradient.items() if name in network.parameters}
+        gradient |= whole
+        network.scratch["gradient"] = whole
+        self._add_to_paths(network, 1)
 
     def after_step(self, network: Network, batch: Batch, gradient: Gradient) -> None:
-        for name, weights in network.parameters.items():
-            _, previous, path = network.scratch[name]
-            if name in gradient:
-                path.addcmul_(dense(gradient[name]), previous.sub_(weights))
-            previous.copy_(weights)
+        self._add_to_paths(network, -1)
+
+    def _add_to_paths(self, network: Network, sign: int) -> None:
+        for name, part in network.scratch["gradient"].items():
+            network.scratch[name][1].addcmul_(part, network.parameters[name], value=sign)
 
     def end(self, network: Network, task: Task) -> None:
         for name, weights in network.parameters.items():
-            anchor, _, path = network.scratch[name]
+            anchor, path = network.scratch[name]
             importance = path / ((weights - anchor).square() + self.damping)
             key = f"importance/{name}"
             network.state[key] = (importance + network.state.get(key, 0)).clamp(min=0)

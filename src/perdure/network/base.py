@@ -58,6 +58,7 @@ class Network(ABC):
     device: torch.device
     dtype: torch.dtype
     outputs: Tensor
+    _has_modes = True
 
     def __init__(self) -> None:
         self.state: dict[str, Tensor] = {}
@@ -226,12 +227,14 @@ class Network(ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Score rows independently of each other, leaving batch statistics as they are."""
-        was_training = self.module.training
-        self.module.eval()
+        is_switched = self._has_modes and self.module.training
+        if is_switched:
+            self.module.eval()
         try:
             yield
         finally:
-            self.module.train(was_training)
+            if is_switched:
+                self.module.train()
 
     @contextmanager
     def keeping_statistics(self) -> Iterator[None]:

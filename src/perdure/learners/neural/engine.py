@@ -23,7 +23,7 @@ IN_MODULE = "::"
 
 
 @dataclass(frozen=True)
-class Setup:
+class EngineSetup:
     """What an engine is built with, beside its module.
 
     Attributes:
@@ -50,7 +50,7 @@ class Engine(Network):
         epoch: the current task's epochs that are done.
     """
 
-    def __init__(self, setup: Setup, n_classes: int) -> None:
+    def __init__(self, setup: EngineSetup, n_classes: int) -> None:
         super().__init__()
         self.setup, self.seeds, self.task_ids = setup, setup.seeds, setup.task_ids
         self.n_features, self.image_shape = setup.n_features, setup.image_shape

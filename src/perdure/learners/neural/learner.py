@@ -16,7 +16,7 @@ from perdure.errors import PerdureError
 from perdure.heads import HeadSpec
 from perdure.learners.base import Examples, Learner, Problem, Tensors
 from perdure.learners.neural import lessons, stored
-from perdure.learners.neural.engine import Engine, Setup
+from perdure.learners.neural.engine import Engine, EngineSetup
 from perdure.learners.neural.fast import head_engine
 from perdure.learners.neural.loop import Observer, train
 from perdure.learners.neural.modules import ModuleEngine, build_module
@@ -54,7 +54,7 @@ class NetworkLearner(Learner):
             )
         if settings.augment and problem.image_shape is None:
             raise PerdureError("augment needs pictures, but the data holds features.")
-        self._setup = Setup(
+        self._setup = EngineSetup(
             problem.seeds,
             problem.n_features,
             tuple(rates) or (settings.rate,) * len(problem.seeds),
@@ -206,7 +206,7 @@ class NetworkLearner(Learner):
         if isinstance(spec := self.settings.spec, HeadSpec) and not self.settings.backbone:
             # So that a small file cannot have a huge network built.
             widths = problem.n_features + (spec.depth - 1) * spec.hidden + problem.n_classes
-            stored.require(sum(np.prod(t.shape) for t in state.values()) >= spec.hidden * widths)
+            stored.require(sum(array.size for array in state.values()) >= spec.hidden * widths)
         with self._ordinary_mode():
             tensors = {name: torch.tensor(array) for name, array in state.items()}
             stored.load_into(self.network, self.method, tensors, self._state_after)

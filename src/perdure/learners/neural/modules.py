@@ -3,7 +3,7 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from perdure.errors import PerdureError
 from perdure.heads.head import Head, stack_heads
 from perdure.heads.spec import HeadSpec
 from perdure.learners.base import Problem
-from perdure.learners.neural.engine import Engine, Setup
+from perdure.learners.neural.engine import Engine, EngineSetup
 from perdure.network import UnstackableError
 from perdure.streams import stream
 from perdure.task import Task
@@ -32,8 +32,8 @@ class HeadEngine(Engine):
 
     module: Head
 
-    def __init__(self, spec: HeadSpec, setup: Setup, n_classes: int) -> None:
-        self._spec = spec
+    def __init__(self, spec: HeadSpec, setup: EngineSetup, n_classes: int) -> None:
+        self._spec, self._has_modes = spec, bool(spec.dropout) or "bn" in spec.options
         super().__init__(setup, n_classes)
         # Few enough, over all seeds, that the activations stay in the cache.
         self._prediction_rows = max(256, 2048 // len(setup.seeds))
@@ -69,10 +69,6 @@ class HeadEngine(Engine):
         self._scored.append(logits.detach())
         return logits
 
-    def evaluating(self) -> AbstractContextManager[None]:
-        has_modes = self._spec.dropout or "bn" in self._spec.options
-        return super().evaluating() if has_modes else nullcontext()
-
     def mask_shape(self) -> tuple[int, int]:
         return self._spec.depth, self._spec.hidden
 
@@ -99,7 +95,9 @@ class HeadEngine(Engine):
 class ModuleEngine(Engine):
     """Any module from rows to logits, behind a leading axis of one seed."""
 
-    def __init__(self, build: Callable[[int], nn.Module], setup: Setup, n_classes: int) -> None:
+    def __init__(
+        self, build: Callable[[int], nn.Module], setup: EngineSetup, n_classes: int
+    ) -> None:
         """`build` takes the number of classes."""
         if len(setup.seeds) != 1:
             raise UnstackableError(

@@ -20,18 +20,21 @@ COUNT = "steps"
 
 @dataclass(frozen=True)
 class _Named:
+    name: ClassVar[str]
     shares: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.type is not str):
             is_share, value = name in self.shares, getattr(self, name)
             if not 0 <= value < (1 if is_share else math.inf):
                 limits = "at least 0" + " and below 1" * is_share
-                kind = type(self).__name__.lower()
-                raise PerdureError(f"{kind}: {name} must be {limits}, not {value}.")
+                raise PerdureError(f"{self.name}: {name} must be {limits}, not {value}.")
 
     def __str__(self) -> str:
-        return spelled(type(self).__name__.lower(), self)
+        return spelled(self.name, self)
 
 
 @dataclass(frozen=True)
@@ -162,11 +165,13 @@ class Cosine(Constant):
 
 
 @dataclass(frozen=True)
-class Step(Constant):
+class MultiStep(Constant):
     """The same, times `gamma` from each share of the task in `at` on, as in `at=0.7+0.9`."""
 
     at: str = "0.5+0.75"
     gamma: float = 0.1
+
+    name = "step"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -197,8 +202,8 @@ class Restarts(Constant):
         return np.asarray(super().factor(done, steps) * fallen)
 
 
-OPTIMIZERS = {kind.__name__.lower(): kind for kind in (SGD, Adam, AdamW, Adagrad)}
-SCHEDULES = {kind.__name__.lower(): kind for kind in (Constant, Cosine, Step, Restarts)}
+OPTIMIZERS = {kind.name: kind for kind in (SGD, Adam, AdamW, Adagrad)}
+SCHEDULES = {kind.name: kind for kind in (Constant, Cosine, MultiStep, Restarts)}
 Kind = TypeVar("Kind", bound=_Named)
 
 

@@ -9,24 +9,24 @@ import torch
 
 from perdure.errors import PerdureWarning
 from perdure.heads import HeadSpec
-from perdure.learners.neural.engine import Setup
+from perdure.learners.neural.engine import EngineSetup
 from perdure.learners.neural.modules import HeadEngine
 from perdure.network import Batch
 
 
-def head_engine(spec: HeadSpec, setup: Setup, fast: bool) -> type[HeadEngine]:
+def head_engine(spec: HeadSpec, setup: EngineSetup, fast: bool) -> type[HeadEngine]:
     """The fast engine, unless it is switched off or fails its trial with this PyTorch."""
     if not fast or os.environ.get("PERDURE_FAST") == "0":
         return HeadEngine
     # Small, but large enough to take every route.
-    small = Setup(
+    small = EngineSetup(
         (0, 1), 320, (0.01, 0.02), type(setup.optimizer)(), False, setup.device, setup.dtype
     )
     return _tried(replace(spec, hidden=128, depth=min(spec.depth, 3), dropout=0.0), small)
 
 
 @cache
-def _tried(spec: HeadSpec, setup: Setup) -> type[HeadEngine]:
+def _tried(spec: HeadSpec, setup: EngineSetup) -> type[HeadEngine]:
     wanted = _first_steps(HeadEngine(spec, setup, 3))
     try:
         from perdure.learners.neural.fast.engine import FastEngine

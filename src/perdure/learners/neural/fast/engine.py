@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from perdure.heads import HeadSpec
 from perdure.heads.layers import Highway, Linear, affine
-from perdure.learners.neural.engine import Setup
+from perdure.learners.neural.engine import EngineSetup
 from perdure.learners.neural.fast.held_updates import HeldUpdates, Pinned
 from perdure.learners.neural.fast.kernels import adam_step, add_product, product
 from perdure.learners.neural.fast.recording import Recording
@@ -35,7 +35,7 @@ class FastEngine(HeadEngine):
     """Autograd finds only each affine layer's output gradient, and weights move in place."""
 
     def __init__(
-        self, spec: HeadSpec, setup: Setup, n_classes: int, steps_before_recording: int = 5
+        self, spec: HeadSpec, setup: EngineSetup, n_classes: int, steps_before_recording: int = 5
     ) -> None:
         """Recording a step costs as much as it saves in `steps_before_recording`."""
         keep_freed_memory()
