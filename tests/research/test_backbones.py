@@ -1,4 +1,6 @@
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import plain
@@ -14,6 +16,7 @@ from perdure.backbones import as_it_asks, augmented, make_backbone, published
 from perdure.bench import extractor
 from perdure.learners.gradient import GradientLearner
 from perdure.learners.neural.adapting import adapted
+from perdure.methods import beside
 from perdure.task import Task
 
 
@@ -207,3 +210,20 @@ def test_a_method_that_wraps_the_module_trains_what_it_adds(folders, has_backbon
 def test_a_mistaken_adapt_is_explained(how, message):
     with pytest.raises(perdure.PerdureError, match=message):
         GradientLearner("mlp", 64, 2, image_shape=(8, 8), **how)
+
+
+def test_the_manuals_prompt_method_runs_from_its_file(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "how-to" / "extend.md").read_text("utf-8")
+    (code,) = [block for block in page.split("```") if "class L2P" in block]
+    (tmp_path / "prompts.py").write_text(code.removeprefix("python"))
+    vit = timm_folder(tmp_path / "vit", architecture="test_vit")
+    with beside(tmp_path):
+        how = {"backbone": str(vit), "adapt": "frozen", "heads": "mlp", "methods": "prompts:L2P"}
+        study = perdure.Experiment("split", data="digits", tasks=2, examples=20, seeds=1, **how)
+        trained = []
+        for lr in (0.5, 1e-9):
+            (result,) = perdure.run(replace(study, lr=lr), jobs=1, keep="modules")
+            trained.append(result.modules[0].state_dict())
+    sys.modules.pop("prompts")
+    moved = {name for name, one in trained[0].items() if not torch.allclose(one, trained[1][name])}
+    assert {name.partition(".")[0] for name in moved} == {"keys", "prompts", "head"}

@@ -44,9 +44,9 @@ def teach(learner, number):
 
 
 def pairs():
-    """Each method with every body and every option, combined in turn so that all heads occur."""
+    """Each method with a plain and a gated head, taken in turn so that all heads occur."""
     for turn, method in enumerate([*METHODS, *VARIANTS]):
-        some = [HEADS[4 * body + (body + turn) % 4] for body in range(4)]
+        some = [HEADS[turn % 8], HEADS[8 + (3 * turn + 2) % 8]]
         for head in [*(HEADS if os.environ.get("PERDURE_EVERY_PAIR") else some), "hcn 0.1"]:
             yield method, head
 
