@@ -259,7 +259,7 @@ def test_a_bundle_says_which_model_it_is_and_can_be_evaluated(tickets, tmp_path)
     model, folder = tickets
     bundle, held = perdure_runtime.load(folder), Model.around(open_bundle(folder))
     assert bundle.version == held.info()["version"] == model.state.version > 1
-    assert bundle.manifest["model"]["name"] == "tickets.perdure"
+    assert held.info()["settings"]["from"] == "tickets.perdure"
     assert held.info()["classes"] == {"a": 1, "b": 2, "cafe": 1}
     records = [{"text": f"{text} is", "plan": "a", "age": 1} for text in TEXTS]
     found, expected = (one.evaluate(records, list("abcb")) for one in (held, model))

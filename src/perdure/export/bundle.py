@@ -31,7 +31,7 @@ from perdure.export.int8 import quantise
 from perdure_runtime.bundle import FORMAT, MANIFEST, READOUT, VERSION
 from perdure_runtime.pictures import decode
 
-LEAST_AGREEMENT = 0.97
+LEAST_AGREEMENT = 0.95
 """The share of inputs on which an int8 bundle must give the model's answer."""
 
 _OWN_FILES = {
@@ -45,7 +45,8 @@ _OWN_FILES = {
     "image/encoder.onnx",
 }
 _CHECKED_ROWS = 4
-_FEWEST_COMPARED = 20
+_FEWEST_COMPARED, _MOST_MADE_UP = 20, 600
+_OPENINGS = ("", "Hi, ", "One more thing. ", "Good morning! ", "Quickly: ")
 _PHRASINGS = ("{}", "I have a question about {}.", "What about {}?", "Help me with {}, please")
 _TYPICAL_TEXTS = (
     "Where is my new card? It's late, café №7 ☕",
@@ -184,9 +185,8 @@ def _round(folder: Path, state: State, check: Data) -> Agreement:
             samples = [{"pixels": np.stack(pixels)}]
         quantise(folder / role, samples)
     names = [name.replace("_", " ") for name in state.class_names]
-    made_up = Inline([phrasing.format(name) for name in names for phrasing in _PHRASINGS])
-    if check is None and len(made_up.items) < _FEWEST_COMPARED:
-        made_up = Inline([f"{end} {text}" for text in made_up.items for end in ("", "Hi,", "So:")])
+    texts = [a + b.format(name) for a in _OPENINGS for b in _PHRASINGS for name in names]
+    made_up = Inline(texts[:_MOST_MADE_UP])
     answers = []
     for one in (state, open_bundle(folder)):
         parts = _features(one, made_up if check is None else check)

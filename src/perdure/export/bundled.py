@@ -29,6 +29,11 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 class _Readout(Learner):
     teach = logits = load_state = margins = _refuse
 
+    origin: dict[str, Any]
+
+    def chosen(self) -> dict[str, Any]:
+        return self.origin
+
     def state(self) -> dict[str, np.ndarray]:
         return {}
 
@@ -40,7 +45,7 @@ class _Readout(Learner):
 class _Bundle(LearnerSettings):
     name = "bundle"
 
-    def learner(self, problem: Problem) -> Learner:
+    def learner(self, problem: Problem) -> _Readout:
         return _Readout(self, problem)
 
 
@@ -61,6 +66,10 @@ class BundleState(State):
     @property
     def version(self) -> int:
         return self.bundle.version or 0
+
+    @property
+    def unknown_examples(self) -> float:
+        return 0
 
     @cached_property
     def predicted(self) -> list[int]:
@@ -111,8 +120,13 @@ def open_bundle(folder: Path) -> BundleState:
         fitted = {name: fit[name] for name in ("temperature", "precision", "rows")}
         digest = classes_digest(bundle.classes)
         calibration = replace(calibration, **fitted, examples=examples, classes=digest)
+    learner = _Bundle().learner(problem_of(description, 0, "cpu", len(bundle.classes)))
+    origin = {"from": model.get("name"), **{key: model.get(key) for key in ("learner", "exported")}}
+    learner.origin = {key: fact for key, fact in origin.items() if fact}
+    if "int8" in manifest:
+        learner.origin["int8 agreement"] = round(manifest["int8"]["share"], 4)
     return BundleState(
-        learner=_Bundle().learner(problem_of(description, 0, "cpu", len(bundle.classes))),
+        learner=learner,
         description=description,
         labels=tuple(model.get("labels", bundle.classes)),
         counts=model.get("counts") or dict.fromkeys(bundle.classes, 0),
