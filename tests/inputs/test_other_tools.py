@@ -158,6 +158,12 @@ def test_label_studios_tasks_give_the_annotations_that_count(tmp_path, options):
         assert examples(path, **options) == (["text"], [*CLEAN[1], (TEXTS[2], "money")])
 
 
+def test_tasks_that_nobody_has_seen_yet_are_rows_to_answer(tmp_path):
+    path = write(tmp_path / "tasks.json", json.dumps([{"data": {"text": one}} for one in TEXTS]))
+    source = read_source(path, Request(ReadOptions(), None, "ignored"))
+    assert next(source.rows()).inputs == (TEXTS,)
+
+
 def flat_export(path, column, cells, answers):
     tool = {"annotator": 1, "created_at": "2025-01-02T03:04:05Z", "agreement": 50}
     rows = [

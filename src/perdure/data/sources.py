@@ -226,11 +226,9 @@ def _open_folder(folder: Path, request: Request) -> Source:
     if not pictures and parquet_parts(folder):
         return _open_file(Stored(folder, str(folder), folder, ".parquet"), request)
     # Pictures may have a caption or a file of boxes each, and texts a stray picture.
-    are_texts = (
-        texts > 0 and known.kind == "text"
-        if known and known.kind != "mixed"
-        else texts > 2 * pictures
-    )
+    are_texts = texts > 2 * pictures
+    if known and known.kind != "mixed":
+        are_texts = texts > 0 and known.kind == "text"
     if pictures and not are_texts and (table := _table_of_pictures(folder, request)):
         return _open_file(table, request)
     suffixes = TEXT_SUFFIXES if are_texts else PICTURE_SUFFIXES
@@ -252,9 +250,8 @@ def _open_folder(folder: Path, request: Request) -> Source:
         first = subfolders(folder)[0].name if subfolders(folder) else "cat"
         example = folder / first / ("1.txt" if are_texts else "1.jpg")
         layout = f" Each class needs a folder of its own, as in {example}." if labelled else ""
-        if not pictures and (
-            table := next(filter(None, map(_stored, sorted(folder.iterdir()))), None)
-        ):
+        tables = [] if pictures else [*filter(None, map(_stored, sorted(folder.iterdir())))]
+        for table in tables[:1]:
             layout += (
                 f" For tables, give a pattern: '{folder}/*{table.suffix}{table.packing or ''}'."
             )
@@ -279,10 +276,8 @@ def _table_of_pictures(folder: Path, request: Request) -> Stored | None:
                 tables.append(stored)
         except PerdureError:
             # Notes and other files are left to the folder's reader, which mentions them.
-            if (
-                stored.suffix in (".csv", ".tsv", ".jsonl")
-                and not any(labelled_files(folder, Notices()))
-            ) or stored.path.stem == "metadata":
+            is_only_clue = stored.suffix != ".txt" and not any(labelled_files(folder, Notices()))
+            if is_only_clue or stored.path.stem == "metadata":
                 raise
     if len(tables) > 1:
         raise PerdureError(

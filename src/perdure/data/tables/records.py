@@ -80,12 +80,9 @@ class JsonFile(TextFile):
         super().__init__(stored, request.options)
         self._sheet = request.options.sheet
         self._expected = expected_keys(request).union(LABEL_NAMES, TEXT_NAMES)
-        texts = (
-            [one.name for one in request.known.inputs if one.role == "text"]
-            if request.known
-            else []
-        )
-        self._text_keys = {*map(column_key, request.columns("text") + texts), *TEXT_NAMES}
+        inputs = request.known.inputs if request.known else ()
+        texts = request.columns("text") + [one.name for one in inputs if one.role == "text"]
+        self._text_keys = {*map(column_key, texts), *TEXT_NAMES}
 
     @cached_property
     def _document(self) -> Any:
@@ -95,9 +92,8 @@ class JsonFile(TextFile):
             while not content.strip() and (line := text.readline(MAX_LINE_CHARACTERS)):
                 content = line
             rest = text.read(4_096)
-            if not content.lstrip().startswith(("[", "{")) or (
-                rest.strip() and isinstance(_parsed(content), dict)
-            ):
+            is_one_of_many = rest.strip() and isinstance(_parsed(content), dict)
+            if is_one_of_many or not content.lstrip().startswith(("[", "{")):
                 return None
             content += rest + text.read(MAX_JSON_CHARACTERS + 1 - len(content) - len(rest))
         if len(content) > MAX_JSON_CHARACTERS:
@@ -116,24 +112,20 @@ class JsonFile(TextFile):
     def _array(self) -> list[Any] | None:
         if not isinstance(document := self._document, dict):
             return cast("list[Any] | None", document)
-        values = list(document.values())
-        match document:
-            case {"columns": list(names), "data": [list(), *_] as rows} if all(
-                isinstance(row, list) for row in rows
-            ):  # pandas
-                return [dict(zip(map(str, names), row, strict=False)) for row in rows]
-        if _is_task(document) or not values:
+        keys, values = set(map(column_key, document)), list(document.values())
+        names, rows = document.get("columns"), document.get("data")
+        if _are(names, str) and _are(rows, list):  # pandas, split
+            return [dict(zip(document["columns"], row, strict=False)) for row in document["data"]]
+        if not values or ("annotations" in keys and _is_task(document)):
             return [document]
-        if self._expected.intersection(map(column_key, document)) and not self._sheet:
+        if keys & self._expected and not self._sheet:
             if all(isinstance(value, list) for value in values):
                 return from_columns(document)
             if all(isinstance(value, dict) for value in values):  # pandas, by column and index
                 return [{key: document[key].get(row) for key in document} for row in values[0]]
-            if not any(map(_is_table, values)) or self._text_keys.intersection(
-                map(column_key, document)
-            ):
+            if keys & self._text_keys or not any(map(_is_table, values)):
                 return [document]
-        if all(map(_are_texts, values)):
+        if all(_are(value, str) for value in values):
             return [{"label": name, "text": texts} for name, texts in document.items()]
         tables = dict(_tables_in(document))
         if self._sheet and self._sheet not in tables:
@@ -160,44 +152,37 @@ class JsonFile(TextFile):
                 )
             yield number, record
 
+    def _key_of_texts(self, record: dict[str, Any]) -> str | None:
+        """Where a record that stands for a class lists its examples."""
+        own = [key for key in record if column_key(key) in self._text_keys]
+        if any(isinstance(record[key], str) for key in own):
+            return None
+        # Outside a wrapper, a list under `text` is more often one text's words.
+        keys = own if isinstance(self._document, dict) else []
+        keys += [key for key in record if column_key(key) in _LISTS_OF_TEXTS]
+        return next((key for key in keys if _are(record[key], str)), None)
+
     def _records(self) -> Iterator[tuple[int, Record]]:
         """A row for each object, annotation of a task, or text in a class's list."""
         first = [record for _, record in islice(self._objects(), _RECORDS_FOR_HEADER)]
         are_tasks = bool(first) and all(map(_is_task, first))
-        list_keys = (
-            *_LISTS_OF_TEXTS,
-            *(self._text_keys if isinstance(self._document, dict) else ()),
-        )
-        lists = [
-            key
-            for key in chain(*first[:1])
-            if column_key(key) in list_keys and _are_texts(first[0][key])
-        ]
-        if any(
-            column_key(k) in self._text_keys and isinstance(first[0][k], str)
-            for k in chain(*first[:1])
-        ):
-            lists = []  # The record has a text of its own.
+        listed_key = self._key_of_texts(first[0]) if first else None
         answers: set[str] = set()
         if are_tasks:
-            answers = {
-                key
-                for task in first
-                for one in task.get("annotations") or ()
-                for key in _choices(one)
-            }
+            annotations = chain.from_iterable(task.get("annotations", ()) for task in first)
+            answers = {key for annotation in annotations for key in _choices(annotation)}
             self.not_inputs |= answers
             self.label = min(answers) if len(answers) == 1 else None
-        elif lists:  # The other keys describe the class, not the example.
-            self.not_inputs |= {key for record in first for key in record} - {lists[0]}
+        elif listed_key:  # The other keys describe the class, not the example.
+            self.not_inputs |= {key for record in first for key in record} - {listed_key}
             self.label = next((key for key in _CLASS_KEYS if key in first[0]), None)
         last = 0
         for number, record in self._objects():
             rows: list[Record] = [record]
             if are_tasks and _is_task(record):
                 rows = _annotated(record, answers)
-            elif lists and isinstance(texts := record.get(lists[0]), list):
-                rows = [record | {lists[0]: text} for text in texts]
+            elif listed_key and isinstance(texts := record.get(listed_key), list):
+                rows = [record | {listed_key: text} for text in texts]
             for row in rows:
                 yield (last := max(last + 1, number)), row
 
@@ -224,8 +209,8 @@ def _parsed(line: str) -> object:
         return None
 
 
-def _are_texts(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+def _are(value: object, kind: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
 
 
 def _is_table(value: object) -> bool:
@@ -240,8 +225,10 @@ def _tables_in(wrapper: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
 
 def _is_task(record: Record) -> bool:
     """Whether it is a task of Label Studio."""
-    notes = record.get("annotations")
-    return isinstance(record.get("data"), dict) and (notes == [] or _is_table(notes))
+    is_new = record.keys() <= {"id", "data", "meta", "predictions"}
+    return isinstance(record.get("data"), dict) and (
+        is_new or _are(record.get("annotations"), dict)
+    )
 
 
 def _choices(annotation: Any) -> dict[str, list[str]]:
@@ -258,7 +245,7 @@ def _annotated(task: Record, answers: Collection[str]) -> list[Record]:
     """A task as the rows of Label Studio's flat exports: one for each annotation that counts."""
     done = [
         one
-        for one in task["annotations"]
+        for one in task.get("annotations", ())
         if _choices(one) and not (one.get("was_cancelled") or one.get("skipped"))
     ]
     row = {"id": task.get("id"), **task["data"], **dict.fromkeys(sorted(answers))}

@@ -91,33 +91,22 @@ def inferred_roles(
     verdicts = verdicts_for(others)
     if len(others) > 1 and len(kept := [at for at in verdicts if verdicts[at].role]) == 1:
         verdicts |= verdicts_for(kept)
-    found = {*given.values(), *(verdict.role for verdict in verdicts.values())}
-    has_text, is_encoded = "text" in found, bool(found.intersection(ENCODED_ROLES))
-    label_words = set(column_key(label).split())
+    found = {at: verdict.role for at, verdict in verdicts.items()} | given
+    encoded = {at for at in found if found[at] in ENCODED_ROLES}
+    has_text, label_words = "text" in found.values(), set(column_key(label).split())
     roles = dict(given)
     for position, (role, notice) in verdicts.items():
-        name = table.header[position]
-        is_text = (
-            role == "text"
-            and not any(one.role in ENCODED_ROLES for at, one in verdicts.items() if at != position)
-            and not given
-        )
+        key = column_key(table.header[position])
+        is_beside = role not in (None, "image") and len(encoded) > (position in encoded)
         if notice == _NO_PICTURES:
             _require_pictures(table, position, has_text)
         if role == "text" and "text" in given.values():
             role, notice = None, "Left out texts that were not named with the others (--text)"
-        elif (
-            role
-            and is_encoded
-            and not is_text
-            and role != "image"
-            and label_words
-            and label_words < set(column_key(name).split())
-        ):
+        elif is_beside and label_words and label_words < set(key.split()):
             role, notice = None, LEAKING
-        elif role and is_encoded and _TOOLS_NAME.fullmatch(column_key(name)):
+        elif is_beside and _TOOLS_NAME.fullmatch(key):
             role, notice = None, _TOOLS
-        elif role == "either" and is_encoded and not table.filled(position):
+        elif is_beside and role == "either" and not table.filled(position):
             role, notice = None, _EMPTY
         elif role and role != "text" and has_text and not notice:
             notice = _BESIDE_TEXT
