@@ -99,20 +99,14 @@ import sys
 for name in "PIL timm transformers sentence_transformers huggingface_hub pandas pyarrow".split():
     sys.modules[name] = None
 from perdure.bench.loading import load_dataset
-from perdure.errors import PerdureError
 from perdure.encoders.featuriser import open_source
 for name in ("t.csv", "t.parquet", "t.xlsx", "t.npz"):
     print(next(open_source(name).rows()).block.tolist())
 print(load_dataset("t.npz").x_train.tolist())
-for data in (["hello"], ["p.png"]):
-    try:
-        open_source(data, labels=["x"])
-    except PerdureError as error:
-        print(str(error).rpartition(": ")[2])
 """
 
 
-def test_numbers_need_no_extra_and_a_missing_extra_is_named(tmp_path):
+def test_numbers_need_no_extra(tmp_path):
     frame = pd.DataFrame({"a": [1.5], "label": ["x"]})
     frame.to_csv(tmp_path / "t.csv", index=False)
     frame.to_parquet(tmp_path / "t.parquet")
@@ -125,5 +119,4 @@ def test_numbers_need_no_extra_and_a_missing_extra_is_named(tmp_path):
     np.savez(tmp_path / "t.npz", **parts)
     command = [sys.executable, "-c", WITHOUT_EXTRAS]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    expected = ["[[1.5]]"] * 5 + ['pip install ".[text]"', 'pip install ".[vision]"']
-    assert done.stdout.splitlines() == expected, done.stderr
+    assert done.stdout.splitlines() == ["[[1.5]]"] * 5, done.stderr

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import random
+import re
 import zipfile
 
 import numpy as np
@@ -358,3 +360,28 @@ def test_several_files_are_one_lesson_whatever_their_formats(tmp_path):
         read([paths[0], write(tmp_path / "other.csv", "b,label\n1,x\n")])
     answered = read_source([str(paths[0])], Request(ReadOptions(), None, "ignored"))
     assert answered.header == ("text",)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.json", json.dumps([{"data": {"a": 1}, "annotations": [annotation("x")]}] * 2)),
+        ("t.json", json.dumps({"intents": [{"tag": "x", "patterns": ["a", "b"]}]})),
+        ("t.json", FRAME.to_json(orient="split")),
+        ("t.arff", "@relation r\n@attribute a real\n@attribute y {x,z}\n@data\n1,x\n{0 2,1 z}\n"),
+        ("t.libsvm", "+1 1:0.5 3:1\n-1 2:0.25\n"),
+    ],
+    ids=["tasks", "intents", "split", "arff", "libsvm"],
+)
+def test_mangled_files_are_read_or_refused_but_never_crash(tmp_path, name, content):
+    choose, refused = random.Random(0), 0
+    pieces = re.findall(r'"[^"]*"|\w+|.', content, re.DOTALL)
+    others = [*pieces, "null", "[]", "{}", "1e999", "nan", "-1", '"x"', "?", ""]
+    for _ in range(150):
+        changed = list(pieces)
+        changed[choose.randrange(len(changed))] = choose.choice(others)
+        try:
+            examples(write(tmp_path / name, "".join(changed)))
+        except PerdureError:
+            refused += 1
+    assert 0 < refused < 150

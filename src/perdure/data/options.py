@@ -4,6 +4,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from inspect import cleandoc
 from typing import Any
 
 Names = str | Sequence[str] | None
@@ -16,7 +17,10 @@ def _flag(value: str, help: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read data. Each field is the command-line flag of the same name."""
+    """How to read data. Each field is the command-line flag of the same name.
+
+    `label`, `ignore` and the four roles take several columns, and their flags can be repeated.
+    """
 
     label: Names = _flag("COLUMN", "The column of classes, or each 0/1 column of labels.")
     text: Names = _flag("COLUMN", "A column of texts.")
@@ -44,7 +48,7 @@ class ReadOptions:
     skip_empty: bool = _flag("", "Take an empty list of labels as not labelled yet.", False)
 
 
-ReadOptions.__doc__ = f"{ReadOptions.__doc__}\n\nAttributes:\n" + "".join(
+ReadOptions.__doc__ = f"{cleandoc(ReadOptions.__doc__ or '')}\n\nAttributes:\n" + "".join(
     f"    {one.name}: {one.metadata['help']}\n" for one in fields(ReadOptions)
 )
 

@@ -169,7 +169,7 @@ class _TableReader:
                 f"The column {header[at]!r} is the model's input, so it cannot be {other}."
             )
         if known and request.needs_labels:
-            told = set(map(column_key, known.left_out))
+            told = set(map(column_key, [*known.left_out, f"input_{known.label}"]))  # From a sheet.
             for at in others:
                 if at not in used and column_key(header[at]) not in told:
                     notices.add("Left out columns that the model does not use", shown(table, at))

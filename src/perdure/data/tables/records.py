@@ -273,7 +273,9 @@ class ArffFile(TextFile):
             )
             yield NAMES_ROW, list(kinds)
             yield from enumerate(content["data"], 1)
-        except _arff.ArffException as error:
+        except PerdureError:
+            raise
+        except (_arff.ArffException, ValueError, TypeError, IndexError, OverflowError) as error:
             cause = str(error).removesuffix(".").removesuffix(", at line -1")[:200]
             raise PerdureError(
                 f"{self.name} is not ARFF with numeric, nominal and string attributes ({cause})."
