@@ -17,7 +17,7 @@ from sklearn.neighbors import NearestCentroid
 from perdure.errors import PerdureError
 from perdure.features import Block
 from perdure.learners.closed_form import calibration, lapack
-from perdure.learners.closed_form.random_layer import default_width, random_weights
+from perdure.learners.closed_form.features import default_width, random_weights
 from perdure.learners.closed_form.scatter import Scatter
 from teaching.learners import accuracy, examples, lwn, new, numbered, reloaded, taught
 
@@ -77,7 +77,7 @@ def test_forty_sentences_take_under_6_mb_even_as_forty_classes():
 def test_the_solve_is_weighted_ridge_regression(counts, features):
     x, y = numbered(counts, spread=2, features=features)
     weight = np.random.default_rng(0).uniform(0.5, 2, len(y))
-    learner = taught("exact:width=150", x, y, weight)
+    learner = taught("exact:width=150,readout=ridge", x, y, weight)
     fit, targets = learner.fit, np.eye(3)[y]
     phi = learner.features(x) / np.sqrt(fit.solution.penalty)
     oracle = Ridge(1.0).fit(phi, targets, weight)
@@ -94,12 +94,15 @@ def test_left_out_scores_are_those_of_a_fit_without_the_row(multi_label):
     targets, weight = np.eye(3)[y], np.linspace(0.5, 2, len(y))
     if multi_label:
         targets = y = x[:, :3] > 0
-    learner = taught("exact:width=40", x, y, weight, **EMBEDDING)
+    learner = taught("exact:width=40,readout=ridge", x, y, weight, **EMBEDDING)
     phi, found = learner.features(x), learner.left_out(examples(x, y, weight=weight))
+    pushed = learner.influence(x[:2] + 1, [0, 1], [2, -1], examples(x, y, weight=weight))
     for row in (0, 14, 30):
         rest = np.arange(len(y)) != row
         oracle = Ridge(learner.fit.solution.penalty[0]).fit(phi[rest], targets[rest], weight[rest])
         close(found[row], oracle.predict(phi[[row]])[0])
+        change = learner.margins(x[:2] + 1) - oracle.predict(learner.features(x[:2] + 1))
+        close(pushed[:, row], [change[0, 0] - change[0, 2], change[1, 1]])
 
 
 def test_ncm_and_lda_leave_a_row_out():
@@ -123,7 +126,7 @@ def test_ncm_and_lda_leave_a_row_out():
 
 
 def test_the_estimate_for_unseen_examples_matches_unseen_examples():
-    learner = taught("exact:width=200", *numbered([200] * 4, spread=4), **EMBEDDING)
+    learner = taught("exact:width=200,readout=ridge", *numbered([200] * 4, spread=4), **EMBEDDING)
     x, y = numbered([1000] * 4, spread=4, seed=1)
     scores, labels = learner.margins(x) - 0.25, np.eye(4)[y] - 0.25
     signal = (scores * labels).sum() / (labels**2).sum()
@@ -284,7 +287,7 @@ def test_predicting_needs_none_of_the_tensors_for_learning(head):
 def test_a_state_with_any_tensor_missing_or_cut_is_refused(head):
     learner = reloaded(taught(head, *numbered([4, 4], features=3)))
     state = learner.state()
-    for name in state.keys() - {"scaling.empty", "scaling.varied"}:
+    for name in state.keys() - {"scaling.empty", "scaling.varied", "scatter.rounding", "rule"}:
         for changed in (
             {other: tensor for other, tensor in state.items() if other != name},
             state | {name: np.append(state[name], np.ones(1, state[name].dtype))},

@@ -71,6 +71,10 @@ class Examples:
     n_classes: int
     weight: np.ndarray | None = None
 
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.x)) if self.weight is None else self.weight
+
 
 @dataclass(frozen=True)
 class LearnerSettings(ABC):
@@ -200,6 +204,13 @@ class Learner(ABC):
 
     def modernise(self) -> None:  # noqa: B027
         """Before a change, leave the rules of the release that stored it for today's."""
+
+    def stay_ready(self) -> None:  # noqa: B027
+        """Do now what the first change would need, and let no small change stall an answer.
+
+        Its forks then solve afresh in another thread, and meanwhile answer from all their rows at
+        the earlier penalty. `state` is exact all the same.
+        """
 
     def blank(self) -> Learner:
         """An untaught learner that reads its inputs as this one does, so that the two can merge."""

@@ -6,17 +6,17 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from perdure.errors import PerdureError, unknown
+from perdure.errors import PerdureError, naming_extras, unknown
 from perdure.heads.spec import BODIES, unknown_head
 from perdure.learners.base import LearnerSettings
 from perdure.naming import read_settings
 
 # By name and not by import, so that only a network waits for PyTorch.
 BUILT_IN = {
-    "exact": "perdure.learners.closed_form.settings:Exact",
-    "ncm": "perdure.learners.closed_form.settings:NearestMean",
-    "lda": "perdure.learners.closed_form.settings:LDA",
-    "fecam": "perdure.learners.closed_form.settings:FeCAM",
+    "exact": "perdure.learners.closed_form.exact:Exact",
+    "ncm": "perdure.learners.closed_form.baselines:NearestMean",
+    "lda": "perdure.learners.closed_form.baselines:LDA",
+    "fecam": "perdure.learners.closed_form.baselines:FeCAM",
 }
 _NETWORKS = "perdure.learners.neural.settings:NetworkSettings"
 _registered: dict[str, type[LearnerSettings]] = {}
@@ -88,7 +88,8 @@ def _kind_of(head: Any) -> tuple[type[LearnerSettings], dict[str, Any]]:
         if name.partition("+")[0].strip().lower() not in (one.partition(":")[0] for one in BODIES):
             installed = entry_points(group="perdure.learners").names
             raise unknown_head(head, [*BUILT_IN, *_registered, *sorted(installed)])
-    return resolve_name(_NETWORKS), {"head": head}
+    with naming_extras():
+        return resolve_name(_NETWORKS), {"head": head}
 
 
 def _named(name: str) -> type[LearnerSettings] | None:

@@ -1,16 +1,19 @@
 """How a learner brings its inputs to a common scale."""
 
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from perdure.errors import PerdureError, PerdureWarning, listed, unknown
 from perdure.features import Block
-from perdure.learners.arrays import Array, asinh, is_empty, like, namespace
 from perdure.learners.base import Problem, Tensors, require_layout
+
+Array = Any
+"""A float64 NumPy array, an export's stand-in for one, or a network's PyTorch tensor."""
 
 SCALINGS = ("auto", "rows", "columns", "none")
 NARROW = 64
@@ -102,12 +105,12 @@ class Scaling:
                 parts.append(
                     x[:, span] if kind == "category" else lwn(x[:, span], span.stop - span.start)
                 )
-        return parts[0] if len(parts) == 1 else namespace(x).concatenate(parts, axis=1)
+        return parts[0] if len(parts) == 1 else _namespace(x).concatenate(parts, axis=1)
 
     def deviations(self, x: Array, columns: slice | list[int]) -> Array:
         """How far these columns of `x` lie from their centres, in units of the first spread."""
-        xp, x = namespace(x), x[:, columns]
-        deviations = (x - like(x, self.centre[columns])) * like(x, self.gain[columns])
+        xp, x = _namespace(x), x[:, columns]
+        deviations = (x - _like(x, self.centre[columns])) * _like(x, self.gain[columns])
         return xp.where(is_empty(x), 0.0, xp.clip(deviations, -_FARTHEST, _FARTHEST))
 
     def adapted(self, x: np.ndarray, weight: np.ndarray | None = None) -> Self:
@@ -211,9 +214,30 @@ class Scaling:
         )
 
 
+def _namespace(x: Array) -> Any:
+    """`numpy` or `torch`, whichever `x` belongs to. The two name their functions alike."""
+    return np if hasattr(x, "__array_function__") else sys.modules["torch"]
+
+
+def _like(x: Array, constant: np.ndarray) -> Array:
+    """`constant` as the kind of array that `x` is."""
+    return constant if _namespace(x) is np else _namespace(x).tensor(constant, dtype=x.dtype)
+
+
+def asinh(x: Array) -> Array:
+    """The inverse hyperbolic sine, which ONNX Runtime has only in float32."""
+    xp = _namespace(x)
+    return xp.sign(x) * xp.log(abs(x) + xp.sqrt(x * x + 1))
+
+
+def is_empty(x: Array) -> Array:
+    """Where `x` is NaN."""
+    return ~(x == x)
+
+
 def row_moments(x: Array, width: int) -> tuple[Array, Array, Array]:
     """`x` less each row's mean, and the rows' means and deviations. Empty cells count as means."""
-    xp = namespace(x)
+    xp = _namespace(x)
     empty = is_empty(x)
     filled = xp.clip(xp.where(empty, 0.0, 0 * x + 1).sum(1), 1.0, width)
     mean = (xp.where(empty, 0.0, x).sum(1) / filled)[:, None]

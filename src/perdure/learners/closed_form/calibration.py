@@ -1,4 +1,4 @@
-"""From ridge scores to logits, by rules that need only the sums.
+"""From margins to logits, by rules that need only the sums.
 
 A held-out set would have to be stored, and scoring each lesson before learning it would depend on
 their order. The constants were fitted on validation parts of text, image, table and synthetic
@@ -83,3 +83,21 @@ def _unevenness(fit: Fit, taught: np.ndarray) -> float:
         squares, fourths = squares + scores.sum(), fourths + np.vdot(scores, scores)
     pairs = len(probed) * (classes - 1)
     return max(fourths / pairs / (squares / pairs + 1e-16) ** 2 / 3, 1.0)
+
+
+def sharpness(fit: Fit, classes: int) -> float:
+    """The factor by which the cosine readout's margins, relative to the best, become logits."""
+    # With one example to a class, or none, the sums cannot tell how hard the problem is.
+    told = max(1 - classes / max(fit.examples, 1), 0)
+    signal = np.clip(signal_and_noise(fit)[0], 0, 1)
+    earned = 0.07 + 0.12 * np.log(classes) + (0.6 * told + 1 / classes) * np.log(signal + 0.05)
+    # Among hundreds of classes the ridge shows little signal even where the cosine is sure.
+    crowded = max(classes / 100, 1) ** (0.27 * (1 - signal))
+    return float(crowded * np.exp(2.35 - 1.8 / classes + told * earned))
+
+
+def log_priors(support: np.ndarray) -> np.ndarray:
+    """A class's size counts for less than Bayes' rule says, since new classes start small."""
+    known = support > 0
+    priors = 0.6 * np.log(support + 0.1 * support[known].mean() + 1)
+    return np.asarray(priors - priors[known].mean())

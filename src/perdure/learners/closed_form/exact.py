@@ -1,64 +1,179 @@
-"""`exact`: ridge regression on fixed random features, in the family of RanPAC and ACIL."""
+"""`exact`: a linear readout of fixed random features, in the family of RanPAC and ACIL."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from perdure.learners.arrays import Array
-from perdure.learners.base import Examples, Problem, Tensors
-from perdure.learners.closed_form import calibration, ridge
-from perdure.learners.closed_form.novelty import MAX_WHITENED, Novelty
-from perdure.learners.closed_form.random_layer import (
-    Layer,
-    LevelledLayer,
-    RandomLayer,
-    default_width,
+from perdure.errors import PerdureError, unknown
+from perdure.learners.base import Examples, Learner, Problem, Tensors, whole_number
+from perdure.learners.closed_form import calibration, cosine, pool, ridge
+from perdure.learners.closed_form.cosine import Cosine
+from perdure.learners.closed_form.features import SQUARE_WIDTH, RandomLayer, default_width
+from perdure.learners.closed_form.priors import Priors
+from perdure.learners.closed_form.readout import (
+    DAMPED,
+    MAX_WHITENED,
+    NEVER,
+    PLAIN,
+    RELATIVE,
+    Novelty,
+    Readout,
+    Scorer,
 )
-from perdure.learners.closed_form.readout import NEVER, Readout, Scorer
-from perdure.learners.closed_form.scatter import Scatter
-from perdure.learners.closed_form.sums import Features, SummingLearner, pooled
-from perdure.learners.closed_form.table_layer import TableLayer
-from perdure.learners.scaling import Scaling
+from perdure.learners.closed_form.scatter import TENSORS, Scatter
+from perdure.learners.closed_form.sums import (
+    BLOCK_ROWS,
+    MAX_WIDTH,
+    ClosedForm,
+    Memo,
+    SummingLearner,
+    blocks,
+    is_encoded,
+    pooled,
+)
+from perdure.learners.closed_form.tables import TABLE_WIDTH, TableLayer
+from perdure.learners.scaling import NARROW
 
-if TYPE_CHECKING:
-    from perdure.learners.closed_form.settings import Exact
-
+FEATURE_MAPS = ("square", "relu", "table")
+READOUTS = ("cosine", "ridge")
+MAX_RANDOM_WEIGHTS = 1 << 28
+NARROWED_FROM = 1_024
+"""From this length of φ on, an embedding's large tensors are stored as float32."""
+_NARROWED = (
+    "scatter",
+    "class_sums",
+    "weight",
+    "pull",
+    "names",
+    "pool.pull",
+    "novelty.whitener",
+    "novelty.means",
+)
 _MAX_PILOT_WEIGHTS = 1 << 23
 """A pilot fit for more classes than that allows is solved anew, and not kept to be updated."""
+_QUICK_SOLVE = 1 << 28
+"""Rows² times features, up to which a solve takes no longer than a few corrections."""
+_SOLVER = ThreadPoolExecutor(1, "perdure-solver")
+
+
+@dataclass(frozen=True)
+class Exact(ClosedForm):
+    """`exact`: a linear readout of fixed random features.
+
+    Attributes:
+        width: the number of random units. By default it follows the input's width.
+        stepped_ridge: whether the ridge is rounded to a power of two, so that a small lesson is a
+            low-rank update. It is for every model, and not for experiments.
+        feature_map: `relu`; `table`, which suits columns of any kind and scale; or `square`, which
+            suits embeddings, and is `table` for any other row. An experiment has `relu`.
+        readout: `ridge`, or `cosine`, which applies to embeddings with one label each. A model has
+            `cosine`, and an experiment `ridge`.
+    """
+
+    for_learning: ClassVar[frozenset[str]] = TENSORS | {
+        "class_sums",
+        "names",
+        "pool.pull",
+        "pool.mean",
+        "pool.centres",
+    }
+    width: int | None = None
+    stepped_ridge: bool = False
+    feature_map: str | None = None
+    readout: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width is not None:
+            object.__setattr__(self, "width", whole_number("width", self.width, 1, MAX_WIDTH))
+        if self.feature_map not in (None, *FEATURE_MAPS):
+            raise unknown("feature map", self.feature_map, FEATURE_MAPS)
+        if self.readout not in (None, *READOUTS):
+            raise unknown("readout", self.readout, READOUTS)
+
+    def learner(self, problem: Problem) -> Learner:
+        if (self.width or 0) > (most := MAX_RANDOM_WEIGHTS // problem.n_features):
+            raise PerdureError(
+                f"With {problem.n_features:,} features, width can be at most {most:,}."
+            )
+        return ExactLearner(self, problem)
+
+    def for_new_model(self, problem: Problem) -> Self:
+        width, kinds = default_width(problem.n_features), {block.kind for block in problem.blocks}
+        is_wide = problem.n_features >= NARROW and kinds <= {"numbers"}
+        feature_map = self.feature_map or ("square" if is_encoded(problem) or is_wide else "table")
+        if feature_map == "square":
+            width = min(width, SQUARE_WIDTH)
+        elif feature_map == "table" and not (is_wide or "embedding" in kinds):
+            width = TABLE_WIDTH
+        return replace(
+            self._scaled_for(problem),
+            width=self.width or width,
+            stepped_ridge=True,
+            feature_map=feature_map,
+            readout=self.readout or "cosine",
+        )
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Format 1 predicts from its stored weights, and takes the steps with its next lesson."""
+        return super().from_stored({"stepped_ridge": True, "feature_map": "relu", **stored})
+
+
+class _Stale(Exception):
+    """A penalty has not been solved for."""
 
 
 class ExactLearner(SummingLearner):
     """Keeps the scatter of φ beside the class sums, and no example.
 
-    The ridge, the weights and the calibration are functions of those sums alone. So for a given
-    scaling, any lessons in any order give the model that one lesson with everything would.
+    The penalty, the weights and the calibration are functions of those sums and the priors alone.
+    So for a given scaling, any lessons in any order give the model that one lesson would.
     """
 
     settings: Exact
     scatter: Scatter
 
     def __init__(self, settings: Exact, problem: Problem) -> None:
-        super().__init__(settings, problem, settings.scaling)
-        self._warm = ridge.WarmStart()
+        super().__init__(settings, problem)
+        self.priors = Priors()
+        self._probed: np.ndarray | None = None
+        self._warm, self._stays_ready = ridge.WarmStart(), False
+        self._renewal: tuple[Future[Self], tuple[ridge.Change, ...]] | None = None
 
     @cached_property
-    def layer(self) -> Layer:
+    def layer(self) -> RandomLayer | TableLayer:
         """It is first needed once the scaling is settled, and forks share it."""
-        width = self.settings.width or default_width(self.problem.n_features)
-        kind: Callable[[Scaling, int, int], Layer] = RandomLayer
-        if self.settings.feature_map == "table":
-            is_wide_row = not self.scaling.by_column and self.scaling.numbers.all()
-            kind = LevelledLayer if is_wide_row else TableLayer
-        return kind(self.scaling, width, self.problem.seeds[0])
+        width, kind = (
+            self.settings.width or default_width(self.problem.n_features),
+            self.settings.feature_map,
+        )
+        if kind in ("square", "table") and not self._is_on_sphere:
+            return TableLayer(self.scaling, width, self.problem.seeds[0])
+        levelled = kind == "table" or (kind == "square" and not is_encoded(self.problem))
+        return RandomLayer(self.scaling, width, self.problem.seeds[0], kind == "square", levelled)
 
     @property
-    def features(self) -> Features:
-        return partial(self.layer, self.scaling)
+    def _is_on_sphere(self) -> bool:
+        """Whether a row is one vector under LWN, as an embedding is."""
+        scaling = self.scaling
+        by_rows = not scaling.by_column if scaling.settled else scaling.kind == "rows"
+        return bool(by_rows and scaling.numbers.all())
+
+    @property
+    def reads_names(self) -> bool:
+        is_single = not self.problem.multi_label
+        return self.settings.readout != "ridge" and is_single and self._is_on_sphere
+
+    @property
+    def _is_cosine(self) -> bool:
+        return self.settings.readout == "cosine" and self.reads_names
 
     @property
     def size(self) -> int:
@@ -66,43 +181,144 @@ class ExactLearner(SummingLearner):
 
     def _terms(self) -> dict[str, Any]:
         own = {"feature map": self.settings.feature_map, "width": self.settings.width}
-        own["seed"] = self.problem.seeds[0]
-        return super()._terms() | own
+        return super()._terms() | own | {"seed": self.problem.seeds[0]}
 
     def retained(self) -> list[str]:
-        return self._retained("and the sum of products of features over all")
+        said = self._retained("and the sum of products of features over all")
+        if "names" in self.priors.rows:
+            said.append("The features of the classes' names or descriptions.")
+        if self.priors.pool_mean is not None:
+            said.append("No row of the pool, only its mean and what it added to the weights.")
+        return said
+
+    def modernise(self) -> None:
+        if self.settings.readout is None:
+            self.settings, self._derived = replace(self.settings, readout="cosine"), Memo()
 
     # The sums
 
     def _begin(self) -> None:
         self.scatter = Scatter.zeros(self.size)
 
+    def _grow(self, outputs: int) -> None:
+        super()._grow(outputs)
+        self.priors = self.priors.grown(outputs)
+
     def _take(self, lesson: Iterable[Examples], sign: float) -> None:
         super()._take(lesson, sign)
-        if self.class_sums.shape[1]:
+        if not self.class_sums.shape[1]:
+            return
+        if self.scatter.rows == 0 and not self.counts.any():  # Only rounding is left.
+            self._begin()
+            self._start_afresh()
+        elif not (self._stays_ready and self._warm.solutions):
             self.scatter = self.scatter.compact()
 
     def _add(self, phi: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
-        before = self.scatter
+        before, sign = self.scatter, float(np.sign(weight[0]))
         self.scatter, rows = before.plus(phi, weight)
-        if self._warm.takes(len(phi)) and min(before.total, self.scatter.total) > 0:
-            targets = before.centred(self._targets(y), self.counts / before.total, weight)
-            self._warm = self._warm.plus(ridge.Change(rows, targets, float(np.sign(weight[0]))))
-        else:
-            self._warm = ridge.WarmStart()
+        if len(self.scatter.recent) > self.size:
+            self.scatter = self.scatter.compact()
+        if not self._warm.takes(len(phi)) or min(before.total, self.scatter.total) < 1e-9:
+            return self._start_afresh()
+        if self._probed is not None:
+            probed = rows[:, self.layer.probe]
+            self._probed = self._probed + np.dot(sign * probed.T, probed)
+        targets = before.centred(self._targets(y), self.counts / before.total, weight)
+        moved = np.sqrt(abs(weight) / before.total / self.scatter.total)
+        return self._note(ridge.Change(rows, targets, moved, sign))
+
+    def relabel(self, examples: Examples, to: np.ndarray) -> None:
+        """The scatter stays as it is."""
+        self._unshare()
+        self._grow(examples.n_classes)
+        for rows in blocks(len(to), BLOCK_ROWS):
+            phi, weight, was = (
+                self.features(examples.x[rows]),
+                examples.weights[rows],
+                examples.y[rows],
+            )
+            self._count(phi, to[rows], weight)
+            self._count(phi, was, -weight)
+            if self._warm.takes(len(phi)):
+                targets = (self._targets(to[rows]) - self._targets(was)) * weight[:, None]
+                self._note(ridge.Change(phi - self.scatter.mean, targets, 0 * weight, 0.0))
+            else:
+                self._start_afresh()
+
+    def _note(self, change: ridge.Change) -> None:
+        self._warm = self._warm.plus(change)
+        if self._renewal:
+            self._renewal = self._renewal[0], (*self._renewal[1], change)
+
+    def _start_afresh(self) -> None:
+        self._warm, self._renewal, self._probed = ridge.WarmStart(), None, None
 
     def _targets(self, y: np.ndarray) -> np.ndarray:
         if y.ndim == 1:
             return np.asarray(y[:, None] == np.arange(len(self.counts)), float)
-        return np.pad(y.astype(float), ((0, 0), (0, len(self.counts) - y.shape[1])))
+        return ridge.padded(y.T.astype(float), len(self.counts)).T
 
     def _absorb(self, other: Self, outputs: np.ndarray) -> None:
-        self.scatter += other.scatter
-        self._warm = ridge.WarmStart()
+        if other.scatter.total > 0:
+            self.scatter += other.scatter
+        self._start_afresh()
+        theirs = other.priors.moved(outputs, other.counts, len(self.counts))
+        self.priors = self.priors.joined(theirs)
 
     def regroup(self, outputs: np.ndarray) -> None:
+        self.priors = self.priors.moved(outputs, self.counts, outputs.max(initial=-1) + 1)
         super().regroup(outputs)
-        self._warm = self._warm.regrouped(partial(pooled, outputs))
+        self._warm, self._renewal = self._warm.regrouped(partial(pooled, outputs)), None
+
+    # Names and the pool
+
+    @property
+    def _known(self) -> np.ndarray:
+        described = self.priors.descriptions
+        return (self.counts > 0) | (described is not None and described.any(1))
+
+    def _before_priors(self, x: np.ndarray, outputs: int) -> None:
+        if not self.reads_names:
+            raise PerdureError(
+                "Names and a pool need rows that are one text or picture, with one label each."
+            )
+        self.modernise()
+        self._unshare()
+        self.scaling = self.scaling if self.scaling.settled else self.scaling.adapted(x)
+        self._grow(outputs)
+
+    def describe(self, outputs: np.ndarray, x: np.ndarray, n_classes: int) -> None:
+        self._before_priors(x := np.nan_to_num(x), n_classes)
+        names = self.priors.rows.get("names", np.zeros((len(self.counts), x.shape[1]))).copy()
+        names[outputs] = x
+        self.priors = self.priors.with_rows({"names": names})
+
+    def learn_pool(self, x: np.ndarray, guesses: np.ndarray | None = None) -> None:
+        self.priors, self._derived = self.priors.without_pool(), Memo()
+        if not len(x):
+            return
+        self._before_priors(x, 0 if guesses is None else guesses.shape[1])
+        if len(self.counts) > cosine.MAX_COMPARED:
+            raise PerdureError(f"A pool can serve at most {cosine.MAX_COMPARED:,} classes.")
+        weight, rows = np.ones(len(x)), self.priors.rows
+        if guesses is not None:
+            guesses = ridge.padded(guesses.T, len(self.counts)).T
+            mass = guesses.sum(0)[:, None]
+            rows = rows | {"pool.centres": guesses.T @ x / np.where(mass > 0.01, mass, np.inf)}
+        elif self._known.sum() > 1:
+            weight = pool.familiarity(self.novelty(x))
+        else:  # With one class there is nothing to decide.
+            return
+        phi = np.empty((len(x), self.size), np.float32)
+        for some in blocks(len(x), BLOCK_ROWS):
+            phi[some] = self.features(x[some])
+        mean = (weight.astype(np.float32) @ phi / weight.sum()).astype(float)
+        self.priors, self._derived = Priors(rows, mean), Memo()
+        pull = pool.pull(
+            self.fit, self._cosine, self._compared, self.layer.probe, phi, weight, guesses
+        )
+        self.priors, self._derived = self.priors.with_rows({"pool.pull": pull}), Memo()
 
     # The solution
 
@@ -112,65 +328,226 @@ class ExactLearner(SummingLearner):
         return self._once("fit", self._fit)
 
     def _fit(self) -> ridge.Fit:
-        pilots: list[ridge.Solution] = []
+        self._renew()
+        warm, outputs, pilots = self._warm, len(self.counts), []
+        is_dear = min(self.scatter.rows, self.size) ** 2 * self.size > _QUICK_SOLVE
+        defers = self._stays_ready and is_dear and bool(warm.solutions)
+        may_be_stale = defers and (self.scatter.is_crowded or bool(self._renewal))
 
         def fitting(penalty: np.ndarray) -> ridge.Fit:
-            fit = self._warm.fit(self.scatter, self.class_sums, self.counts, penalty)
-            if fit.weight.size <= _MAX_PILOT_WEIGHTS:
-                pilots.append(fit.solution)
-            return fit
+            if found := warm.find(penalty):
+                found = warm.updated(found, outputs)
+                found = found if defers else replace(found, inverse=found.inverse.compact())
+            elif defers:
+                raise _Stale
+            else:
+                found = ridge.solve(self.scatter, self.class_sums, self.counts, penalty)
+            if found.weight.size <= _MAX_PILOT_WEIGHTS:
+                pilots.append(found)
+            return ridge.Fit(found, self.scatter, self.class_sums, self.counts)
 
         stepped = self.settings.stepped_ridge
-        fit = self.layer.fitted(self.scatter, fitting, ridge.on_grid if stepped else float)
+        try:
+            if self._is_cosine:
+                assert isinstance(self.layer, RandomLayer)
+                classes = int((self.counts > 0).sum())
+                fit = cosine.fitted(self.scatter, classes, self.layer.variance, fitting)
+            else:
+                fit = self.layer.fitted(self.scatter, fitting, ridge.on_grid if stepped else float)
+        except _Stale:
+            fit, may_be_stale = fitting(warm.solutions[-1].penalty), True
+        solution = fit.solution.solving(self.priors.given(self.features), self.scatter.mean)
         # A ridge that moves with every row is never met again.
-        kept = dict.fromkeys([*pilots, fit.solution]) if stepped else ()
-        self._warm = ridge.WarmStart(tuple(kept))
-        return fit
+        kept = [pilot for pilot in pilots if pilot is not fit.solution]
+        self._warm = ridge.WarmStart((*kept, solution) if stepped else ())
+        is_crowded = defers and solution.inverse.is_crowded
+        if (may_be_stale or is_crowded) and not self._renewal:
+            self._renewal = _SOLVER.submit(self._patient()._solved), ()
+        self._derived.until = self._renewal[0] if self._renewal else None
+        return replace(fit, solution=solution)
+
+    def stay_ready(self) -> None:
+        if self.class_sums.size and self._known.any():
+            self._solved()
+        self._stays_ready = True
+
+    def _patient(self) -> Self:
+        """A fork that waits for its solves."""
+        fork = self.fork()
+        fork._stays_ready, fork._renewal, fork._derived = False, None, Memo()
+        return fork
+
+    def _solved(self) -> Self:
+        self.scatter = self.scatter.compact()
+        self._once("fit", self._fit)
+        return self
+
+    def _renew(self) -> None:
+        """It solved an earlier state, so the changes since then are made again on top of it."""
+        if not (renewal := self._renewal) or not renewal[0].done():
+            return
+        solved, since = renewal[0].result(), renewal[1]
+        recent = solved.scatter.recent
+        for change in ridge.by_sign(since, len(self.counts)):
+            recent = recent.plus(change.rows, change.sign) if change.sign else recent
+        self.scatter = replace(self.scatter, packed=solved.scatter.packed, recent=recent)
+        self._warm = replace(solved._warm, changes=since)
+        self._renewal = None
+        if self._derived.until:
+            self._derived = Memo()
+
+    @property
+    def _cosine(self) -> Cosine:
+        return self._once(
+            "cosine",
+            lambda: self._compared(
+                self.counts, self.class_sums, self.scatter.mean, self.fit.solution
+            ),
+        )
+
+    def _compared(
+        self, counts: np.ndarray, sums: np.ndarray, mean: np.ndarray, solution: ridge.Solution
+    ) -> Cosine:
+        named = self.priors.descriptions is not None
+        return Cosine.of(counts, sums, mean, solution, named, self.layer.probe)
 
     def _solve(self) -> Scorer:
-        taught, outputs = self.counts > 0, len(self.counts)
-        if not self.problem.multi_label and taught.sum() < 2:
-            bias = np.where(taught, 1.0, NEVER)
-            return Readout.uncalibrated(np.zeros((outputs, self.size)), bias)
+        known, outputs = self._known, len(self.counts)
+        if not self.problem.multi_label and known.sum() < 2:
+            return Readout.uncalibrated(np.zeros((outputs, self.size)), np.where(known, 1.0, NEVER))
         fit, scale, shift = self.fit, np.ones(outputs), np.zeros(outputs)
+        if self._is_cosine:
+            weight, bias = self._cosine.linear()
+            sharpness, odds = self._sharpness()
+            pull = self.priors.remaining_pull(fit.solution, self.scatter.mean, fit.examples)
+            return Readout(weight, bias + odds, sharpness * scale, shift, RELATIVE, *pull)
         if self.problem.multi_label:
             scale, shift = calibration.log_odds(fit)
         else:
-            scale[taught] = calibration.logit_scales(fit, taught, self.layer.boost)
-        return Readout(fit.weight, np.where(taught, fit.bias, NEVER), scale, shift)
+            scale[known] = calibration.logit_scales(fit, known, self.layer.boost)
+        rule = DAMPED if self.settings.readout and not self.problem.multi_label else PLAIN
+        return Readout(fit.weight, np.where(known, fit.bias, NEVER), scale, shift, rule)
 
-    def left_out(self, examples: Examples) -> np.ndarray:
-        """At the present penalty. A row of weight 2 is left out whole."""
-        fit, phi = self.fit, self.features(examples.x)
-        own = fit.leverage(phi) * (1 if examples.weight is None else examples.weight)
-        margins = phi @ fit.weight.T + fit.bias - own[:, None] * self._targets(examples.y)
-        return np.where(self.counts > 0, margins / np.maximum(1 - own, 1e-12)[:, None], NEVER)
+    def _sharpness(self) -> tuple[float, np.ndarray]:
+        """The factor from the cosine's margins to logits, and what class sizes add to those."""
+        support = self._cosine.support
+        sharpness = calibration.sharpness(self.fit, int((support > 0).sum()))
+        return sharpness, calibration.log_priors(support) / sharpness
 
     def _fit_novelty(self) -> Novelty:
         columns, measured, scatter = self.layer.probe, self.layer.measured, self.scatter
-        spread = (
-            scatter.square(columns) if len(measured) <= MAX_WHITENED else scatter.diagonal[columns]
-        )
-        if self.problem.multi_label:  # Its labels overlap, so all rows count as one class.
-            return Novelty.fitted(
-                scatter.mean[None, columns], np.array([scatter.total]), spread, measured
+        if len(measured) > MAX_WHITENED:
+            spread = scatter.diagonal[columns]
+        else:
+            spread = self._probed = (
+                scatter.square(columns) if self._probed is None else self._probed
             )
+        if self.problem.multi_label:  # Its labels overlap, so all rows count as one class.
+            mean = scatter.mean[None, columns]
+            return Novelty.fitted(mean, np.array([scatter.total]), spread, measured)
+        if self._is_cosine:
+            return self._cosine_novelty(spread)
         novelty = Novelty.of_sums(self.class_sums[:, columns], self.counts, spread, measured)
         if len(novelty.means) < 2 or not self.counts.all():
             return novelty
-        return novelty.with_margins(self.fit)
+        fit = self.fit
+        unseen = fit.residual.sum() * fit.examples / fit.spare**2
+        return novelty.with_margins(calibration.signal_and_noise(fit)[0], unseen)
 
-    def _novelty_formula(self) -> Features:
-        scorer = self._scorer if self._novelty.reads_margins else None
-        return partial(_novelty_of, self.features, self.layer.probe, scorer, self._novelty)
+    def _cosine_novelty(self, spread: np.ndarray) -> Novelty:
+        """A class without examples counts as one row at its description."""
+        columns, known, given = self.layer.probe, self._known, self.priors.given(self.features)
+        counts = np.where(self.counts > 0, self.counts, 1)
+        means = self.class_sums[:, columns] / counts[:, None]
+        if given is not None and (bare := known & (self.counts <= 0)).any():
+            means[bare] = given[1:][np.flatnonzero(bare), columns]
+            mean = counts[known] @ means[known] / counts[known].sum()
+            moved = np.sqrt(self.scatter.total) * (self.scatter.mean[columns] - mean)
+            added = np.vstack([means[bare] - mean, moved])
+            spread = spread + (added.T @ added if spread.ndim == 2 else (added**2).sum(0))
+        novelty = Novelty.fitted(means[known], counts[known], spread, self.layer.measured, True)
+        if known.sum() < 2:
+            return novelty
+        signal = max(calibration.signal_and_noise(self.fit)[0], 0) * (
+            self.scatter.total > known.sum()
+        )
+        return novelty.with_margins(signal, 0.03 + 0.45 * (1 - signal) ** 2)
+
+    # Leaving rows out
+
+    def _without(self, examples: Examples, x: np.ndarray | None) -> Iterator[np.ndarray]:
+        """Margins [examples, outputs] as each example is left out: its own, or each row's of `x`.
+
+        The penalty stays, and a pool has no say. A row of weight 2 is left out whole.
+        """
+        fit, phi, weight = self.fit, self.features(examples.x), examples.weights
+        queries = [phi] if x is None else list(self.features(x)[:, None])
+        inverse = fit.solution.inverse
+        if self._is_cosine:
+            odds = self._sharpness()[1]
+            for found in self._cosine.without(
+                inverse, self.means, phi, examples.y, weight, queries
+            ):
+                yield found + odds
+            return
+        solved = inverse.times(centred := phi - self.scatter.mean)
+        leverage = weight * (1 / fit.examples + cosine.dots(solved, centred))
+        errors = self._targets(examples.y) - phi @ fit.weight.T - fit.bias
+        errors *= (weight / np.maximum(1 - leverage, 1e-12))[:, None]
+        for query in queries:
+            likeness = 1 / fit.examples + cosine.dots(solved, query - self.scatter.mean)
+            found = query @ fit.weight.T + fit.bias - likeness[:, None] * errors
+            yield np.where(self.counts > 0, found, NEVER)
+
+    def left_out(self, examples: Examples) -> np.ndarray:
+        return next(self._without(examples, None))
+
+    def influence(
+        self, x: np.ndarray, answers: np.ndarray, rivals: np.ndarray, examples: Examples
+    ) -> np.ndarray:
+        weight, bias = self.fit.weight, self.fit.bias
+        if self._is_cosine:
+            weight, bias = self._cosine.linear()
+            bias = bias + self._sharpness()[1]
+        margins, lost = self.features(x) @ weight.T + bias, np.empty((len(x), len(examples.x)))
+        for row, without in enumerate(self._without(examples, x)):
+            # A class that goes with its only row has no evidence left, for or against.
+            change = margins[row] - np.where(without > NEVER / 2, without, 0)
+            lost[row] = change[:, answers[row]] - (rivals[row] >= 0) * change[:, rivals[row]]
+        return lost
 
     # The state
 
+    def state(self) -> dict[str, np.ndarray]:
+        if self._stays_ready and ("scorer" not in self._derived or self._renewal):
+            return self._patient().state()
+        state = super().state()
+        if (
+            self.settings.readout
+            and "weight" in state
+            and self.size >= NARROWED_FROM
+            and self._is_on_sphere
+        ):
+            state |= {name: state[name].astype(np.float32) for name in _NARROWED if name in state}
+            noise = 1e-7 * self.scatter.diagonal.max()
+            state["scatter.rounding"] = np.maximum(state["scatter.rounding"], np.array(noise))[...]
+        return state
+
     def _own_state(self) -> dict[str, np.ndarray]:
-        return self.scatter.state()
+        return self.scatter.state() | self.priors.state()
+
+    def load_state(self, state: Tensors) -> None:
+        state = dict(state)
+        for name in _NARROWED:
+            if name in state and state[name].dtype == np.float32:
+                state[name] = state[name].astype(np.float64)
+        super().load_state(state)
 
     def _load_sums(self, state: Tensors) -> None:
         self.scatter = Scatter.loaded(state, self.size)
+        if self.counts.any() and not self.scatter.total > 0:
+            raise PerdureError("its counts are not those of a model")
+        self.priors = Priors.loaded(state, len(self.counts), self.problem.n_features, self.size)
 
     def _loaded_answers(self, state: Tensors, is_format_1: bool) -> dict[str, Any]:
         readout = Readout.loaded(state, len(self.counts), self.size, is_format_1)
@@ -183,10 +560,3 @@ class ExactLearner(SummingLearner):
             return {"scorer": readout}
         weight, bias = readout.weight / scale[:, None], readout.bias / scale
         return {"scorer": replace(readout, weight=weight, bias=bias, scale=scale)}
-
-
-def _novelty_of(
-    features: Features, probe: slice, scorer: Scorer | None, novelty: Novelty, x: Array
-) -> Array:
-    phi = features(x)
-    return novelty(phi[:, probe], scorer.margins(phi) if scorer else None)

@@ -35,22 +35,8 @@ def packed_plus_products(
 def times_symmetric(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """`rows` [n, size] times the matrix."""
     size, columns, product = len(upper), _columns(rows), np.zeros(rows.shape)
-    if len(rows) > 4:
-        _call(
-            "dsymm",
-            "L",
-            "U",
-            size,
-            len(rows),
-            1.0,
-            upper,
-            size,
-            columns,
-            size,
-            0.0,
-            product.T,
-            size,
-        )
+    if (count := len(rows)) > 4:
+        _call("dsymm", "L", "U", size, count, 1.0, upper, size, columns, size, 0.0, product.T, size)
     else:  # The routine for matrices would first repack all of `upper`.
         for row, out in zip(columns.T, product, strict=True):
             _call("dsymv", "U", size, 1.0, upper, size, row, 1, 0.0, out, 1)
@@ -69,11 +55,11 @@ def factorise(upper: np.ndarray) -> bool:
     return not _call("dpotrf", "U", len(upper), upper, len(upper), 0)[-1]
 
 
-def factorise_pivoted(upper: np.ndarray) -> tuple[int, np.ndarray]:
-    """The same for a matrix of any rank, whose columns it reorders. It gives the rank and order."""
+def factorise_pivoted(upper: np.ndarray, noise: float) -> tuple[int, np.ndarray]:
+    """The same for any rank, down to pivots of `noise`. It gives the rank and the new order."""
     size = len(upper)
     pivots, work = np.zeros(size, np.intc), np.zeros(2 * size)
-    rank = _call("dpstrf", "U", size, upper, size, pivots, 0, -1.0, work, 0)[-2]
+    rank = _call("dpstrf", "U", size, upper, size, pivots, 0, noise or -1.0, work, 0)[-2]
     return rank, pivots.astype(np.int64) - 1
 
 

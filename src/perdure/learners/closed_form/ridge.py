@@ -1,6 +1,6 @@
 """Ridge regression from features to one-hot or multi-hot labels, from running sums alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,42 +8,79 @@ from typing import Any
 import numpy as np
 
 from perdure.learners.closed_form import lapack
-from perdure.learners.closed_form.inverse import Inverse
-from perdure.learners.closed_form.scatter import Scatter
+from perdure.learners.closed_form.scatter import Inverse, Scatter
 
 CLASSES_AT_ONCE = 1_024
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Rows that were added to the sums or subtracted, as `Scatter.centred` gives them.
+    """Rows that were added to the sums (`sign` 1), subtracted (-1) or relabelled (0).
 
     Attributes:
-        rows, targets: [rows, φ] and [rows, outputs].
+        rows, targets: [rows, φ] and [rows, outputs], as `Scatter.centred` gives them.
+        moved: [rows]. The mean of φ moves by `sign` `moved` `rows`.
     """
 
     rows: np.ndarray
     targets: np.ndarray
+    moved: np.ndarray
     sign: float
+
+
+def by_sign(changes: Sequence[Change], outputs: int) -> Iterator[Change]:
+    """The same changes as one block for each sign, with the additions first."""
+    for sign in (1.0, 0.0, -1.0):
+        if alike := [change for change in changes if change.sign == sign]:
+            targets = [padded(change.targets.T, outputs).T for change in alike]
+            rows, moved = [one.rows for one in alike], [one.moved for one in alike]
+            yield Change(np.concatenate(rows), np.concatenate(targets), np.concatenate(moved), sign)
+
+
+def padded(values: np.ndarray, outputs: int) -> np.ndarray:
+    """With rows of zeros for the outputs that `values` [outputs so far, n] lacks."""
+    lacking = outputs - len(values)
+    return np.concatenate([values, np.zeros((lacking, values.shape[1]))]) if lacking else values
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The `weight` [outputs, φ] that minimises Σ |W φ + b - y|² + Σ `penalty` W²."""
+    """The `weight` [outputs, φ] that minimises Σ |W φ + b - y|² + Σ `penalty` W².
+
+    Attributes:
+        given, solved: further rows [k, φ], and the mean of φ and those times the inverse.
+    """
 
     penalty: np.ndarray
     inverse: Inverse
     weight: np.ndarray
+    given: np.ndarray | None = None
+    solved: np.ndarray | None = None
 
     def after(self, change: Change) -> "Solution":
         """A step of recursive least squares, which costs no factorisation of the scatter."""
-        rows, known = change.rows[:, : len(self.penalty)], len(self.weight)
+        rows = change.rows[:, : len(self.penalty)]
+        if not change.sign:
+            return replace(self, weight=self.weight + change.targets.T @ self.inverse.times(rows))
         inverse, factor, half = self.inverse.plus(rows, change.sign)
-        errors = change.targets.copy()
-        errors[:, :known] -= rows @ self.weight.T
-        weight = np.dot(change.sign * lapack.solved_below(factor, errors).T, half)
-        weight[:known] += self.weight
-        return Solution(self.penalty, inverse, weight)
+
+        def updated(weight: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            errors = lapack.solved_below(factor, targets - rows @ weight.T)
+            step: np.ndarray = np.dot(change.sign * errors.T, half)
+            step += weight
+            return step
+
+        solved = self.solved
+        if solved is not None:
+            solved = updated(solved, padded(change.moved[None], len(solved)).T)
+        weight = updated(self.weight, change.targets)
+        return Solution(self.penalty, inverse, weight, self.given, solved)
+
+    def solving(self, given: np.ndarray | None, mean: np.ndarray) -> "Solution":
+        if given is self.given:
+            return self
+        solved = None if given is None else self.inverse.times(np.vstack([mean, given]))
+        return replace(self, given=given, solved=solved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +106,7 @@ class Fit:
 
     @property
     def bias(self) -> np.ndarray:
-        return np.asarray(self.counts / self.examples - self._at_mean)
+        return np.asarray(self.counts / max(self.examples, 1e-300) - self._at_mean)
 
     @cached_property
     def determined(self) -> np.ndarray:
@@ -89,7 +126,7 @@ class Fit:
     @property
     def variation(self) -> np.ndarray:
         """The residual that always answering with the output's share would leave."""
-        return np.asarray(self.counts * (1 - self.counts / self.examples))
+        return np.asarray(self.counts * (1 - self.counts / max(self.examples, 1e-300)))
 
     @cached_property
     def explained(self) -> np.ndarray:
@@ -106,12 +143,6 @@ class Fit:
     def residual(self) -> np.ndarray:
         """Σ (score - label)² over the examples."""
         return np.asarray(np.maximum(self.variation - self.explained - self.penalties, 0))
-
-    def leverage(self, phi: np.ndarray) -> np.ndarray:
-        """The share of a taught row's score that is its own label, for each unit of its weight."""
-        centred = phi - self.scatter.mean
-        solved = self.solution.inverse.times(centred)
-        return np.asarray(1 / self.examples + np.einsum("ij,ij->i", solved, centred))
 
 
 Fitting = Callable[[np.ndarray], Fit]
@@ -141,20 +172,17 @@ class WarmStart:
             tuple(replace(one, targets=pool(one.targets.T).T) for one in self.changes),
         )
 
-    def fit(
-        self, scatter: Scatter, class_sums: np.ndarray, counts: np.ndarray, penalty: np.ndarray
-    ) -> Fit:
-        """By updates if this penalty has been solved for, and otherwise afresh."""
-        found = next((s for s in self.solutions if np.array_equal(s.penalty, penalty)), None)
-        if found is None:
-            found = _solved(scatter, class_sums, counts, penalty)
-        else:
-            for change in self.changes:
-                found = found.after(change)
-        return Fit(found, scatter, class_sums, counts)
+    def find(self, penalty: np.ndarray) -> Solution | None:
+        return next((one for one in self.solutions if np.array_equal(one.penalty, penalty)), None)
+
+    def updated(self, solution: Solution, outputs: int) -> Solution:
+        solution = replace(solution, weight=padded(solution.weight, outputs))
+        for change in by_sign(self.changes, outputs):
+            solution = solution.after(change)
+        return solution
 
 
-def _solved(
+def solve(
     scatter: Scatter, class_sums: np.ndarray, counts: np.ndarray, penalty: np.ndarray
 ) -> Solution:
     inverse, size = Inverse.of(scatter, penalty), len(penalty)

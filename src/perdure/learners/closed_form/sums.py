@@ -8,14 +8,14 @@ from __future__ import annotations
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import partial
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from perdure.errors import PerdureError
-from perdure.learners.arrays import Array
+from perdure.errors import PerdureError, unknown
 from perdure.learners.base import (
     Examples,
     Formula,
@@ -25,13 +25,13 @@ from perdure.learners.base import (
     Tensors,
     require_layout,
 )
-from perdure.learners.closed_form.novelty import Novelty
-from perdure.learners.closed_form.readout import NEVER, Readout, Scorer
-from perdure.learners.scaling import Scaling
+from perdure.learners.closed_form.readout import NEVER, Novelty, Readout, Scorer, damping
+from perdure.learners.scaling import SCALINGS, Array, Scaling
 
 if TYPE_CHECKING:
     from torch import nn
 
+MAX_WIDTH = 16_384
 BLOCK_ROWS = 768
 """Rows expanded at once: enough for full-speed products, few enough to stay under 32 MB."""
 ROUNDING = 0.05
@@ -40,16 +40,43 @@ BIAS = 0.003
 """More than the part of that rounding which all rows share, even under TF32."""
 _SCORES_AT_ONCE = 1 << 22
 
-Features = Callable[[Array], Array]
 Derived = TypeVar("Derived")
 
 
-class _Memo(dict[str, Any]):
-    """What has been worked out from one set of sums. Threads that need it share one solve."""
+@dataclass(frozen=True)
+class ClosedForm(LearnerSettings):
+    """What all closed forms take. `scaling` is `auto`, `rows`, `columns` or `none`."""
+
+    scaling: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.scaling not in SCALINGS:
+            raise unknown("scaling", self.scaling, SCALINGS)
+
+    def for_new_model(self, problem: Problem) -> Self:
+        return super().for_new_model(problem)._scaled_for(problem)
+
+    def _scaled_for(self, problem: Problem) -> Self:
+        is_open = is_encoded(problem) and self.scaling == "auto"
+        return replace(self, scaling="rows") if is_open else self
+
+
+def is_encoded(problem: Problem) -> bool:
+    """Whether a row is one embedding."""
+    return [block.kind for block in problem.blocks] == ["embedding"]
+
+
+class Memo(dict[str, Any]):
+    """What has been worked out from one set of sums. Threads that need it share one solve.
+
+    Attributes:
+        until: a solve in another thread, which will supersede it.
+    """
 
     def __init__(self, known: dict[str, Any] | None = None) -> None:
         super().__init__(known or {})
         self.solving = threading.RLock()
+        self.until: Future[Any] | None = None
 
 
 class SummingLearner(Learner):
@@ -62,13 +89,13 @@ class SummingLearner(Learner):
         class_sums: Σ weight φ for each output, [outputs, φ].
     """
 
-    def __init__(self, settings: LearnerSettings, problem: Problem, scaling: str) -> None:
+    def __init__(self, settings: ClosedForm, problem: Problem) -> None:
         super().__init__(settings, problem)
-        self.scaling = Scaling.of(problem, scaling)
+        self.scaling = Scaling.of(problem, settings.scaling)
         self.counts = np.zeros(problem.n_classes)
         self.class_sums = np.zeros((problem.n_classes, 0))
         self._subtracted = np.zeros(problem.n_classes)
-        self._derived = _Memo()
+        self._derived = Memo()
 
     @property
     def means(self) -> np.ndarray:
@@ -77,10 +104,13 @@ class SummingLearner(Learner):
 
     # What each learner adds
 
-    @property
-    def features(self) -> Features:
-        """φ, as a function that holds none of the sums."""
-        return self.scaling
+    @cached_property
+    def layer(self) -> Any:
+        """What makes φ from the scaling and a row, and has a `probe`. With None, φ is z."""
+        return None
+
+    def features(self, x: Array) -> Array:
+        return self.layer(self.scaling, x) if self.layer else self.scaling(x)
 
     @property
     def size(self) -> int:
@@ -106,8 +136,13 @@ class SummingLearner(Learner):
         spread = squares - self.class_sums.sum(0) ** 2 / self.counts.sum()
         return Novelty.of_sums(self.class_sums, self.counts, spread, self.scaling.measured)
 
-    def _novelty_formula(self) -> Features:
-        return partial(_chained, self.features, self._novelty)
+    def _renew(self) -> None:
+        """Take over the solve that `Memo.until` waited for."""
+
+    @property
+    def _known(self) -> np.ndarray:
+        """Which outputs can be predicted."""
+        return self.counts > 0
 
     def _terms(self) -> dict[str, Any]:
         """The settings on which the sums depend. The scaling is compared by what it came to."""
@@ -122,19 +157,26 @@ class SummingLearner(Learner):
         self._take(lesson, -1.0)
 
     def _take(self, lesson: Iterable[Examples], sign: float) -> None:
-        self._derived, removed = _Memo(), np.zeros(self.problem.n_features)
-        self.counts, self.class_sums = self.counts.copy(), self.class_sums.copy()
-        self._subtracted = np.zeros(len(self.counts))
+        removed = np.zeros(self.problem.n_features)
+        self._unshare()
         for part in lesson:
-            weight = np.ones(len(part.x)) if part.weight is None else part.weight
+            weight = part.weights
             if sign > 0:
                 self.scaling = self.scaling.adapted(part.x, weight)
             else:
                 removed += self.scaling.varying(part.x, weight)
             self._grow(part.n_classes)
-            for rows in _blocks(len(part.x), BLOCK_ROWS):
-                self._accumulate(self.features(part.x[rows]), part.y[rows], sign * weight[rows])
+            for rows in blocks(len(part.x), BLOCK_ROWS):
+                phi = self.features(part.x[rows])
+                self._add(phi, part.y[rows], sign * weight[rows])
+                self._count(phi, part.y[rows], sign * weight[rows])
         self.scaling = self.scaling.without(removed)
+
+    def _unshare(self) -> None:
+        """Make the class sums this learner's own, before they are changed in place."""
+        self._derived = Memo()
+        self.counts, self.class_sums = self.counts.copy(), self.class_sums.copy()
+        self._subtracted = self._subtracted.copy()
 
     def _grow(self, outputs: int) -> None:
         if not self.class_sums.shape[1]:
@@ -147,13 +189,13 @@ class SummingLearner(Learner):
             # In place, or a lesson of very many classes would copy them all for every block.
             self.class_sums.resize((outputs, self.size), refcheck=False)
 
-    def _accumulate(self, phi: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
-        self._add(phi, y, weight)
+    def _count(self, phi: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
         present = np.unique(y) if y.ndim == 1 else np.flatnonzero(y.any(0))
         members = (y[:, None] == present if y.ndim == 1 else y[:, present]).T * weight
         self.class_sums[present] += members @ phi
         self.counts[present] += members.sum(1)
         self._subtracted[present] -= np.minimum(members.sum(1), 0)
+        self.counts[abs(self.counts) < 1e-9 * self._subtracted] = 0  # Weights round.
 
     def absorb(self, other: Self, outputs: np.ndarray) -> None:
         if not isinstance(other, SummingLearner):
@@ -163,13 +205,13 @@ class SummingLearner(Learner):
         ):
             if mine != theirs:
                 raise PerdureError(
-                    f"These models cannot be merged: the first has {name} {mine}, not {theirs}."
+                    f"These models cannot be merged: the first has {name} {mine}, not {theirs}. "
+                    "Start one from the other's settings: `perdure learn NEW DATA --like OTHER`."
                 )
-        if not other.counts.any():
+        if not other._known.any():
             return
         self.scaling = self.scaling.joined(other.scaling) if self.scaling.settled else other.scaling
-        self._derived = _Memo()
-        self.counts, self.class_sums = self.counts.copy(), self.class_sums.copy()
+        self._unshare()
         self._grow(int(outputs.max()) + 1)
         self.counts[outputs] += other.counts
         self.class_sums[outputs] += other.class_sums
@@ -180,7 +222,7 @@ class SummingLearner(Learner):
         """Add the other learner's own sums."""
 
     def regroup(self, outputs: np.ndarray) -> None:
-        self._derived = _Memo()
+        self._derived = Memo()
         self.counts, self.class_sums, self._subtracted = (
             pooled(outputs, part) for part in (self.counts, self.class_sums, self._subtracted)
         )
@@ -217,42 +259,61 @@ class SummingLearner(Learner):
 
     def _once(self, name: str, derive: Callable[[], Derived]) -> Derived:
         """What `derive` gives, worked out when it is first needed after a change."""
-        if name not in self._derived:
-            with self._derived.solving:
-                if name not in self._derived:
-                    self._derived[name] = derive()
-        found: Derived = self._derived[name]
+        if name not in (memo := self._derived):
+            with memo.solving:
+                if name not in memo:
+                    memo[name] = derive()
+        found: Derived = memo[name]
         return found
 
     @property
     def _scorer(self) -> Scorer:
+        if (memo := self._derived).until and memo.until.done():
+            with memo.solving:
+                self._renew()
         return self._once("scorer", self._solve)
 
     @property
     def _novelty(self) -> Novelty:
         return self._once("novelty", self._fit_novelty)
 
-    def _in_blocks(self, formula: Features, x: np.ndarray, *shape: int) -> np.ndarray:
+    def _in_blocks(
+        self, formula: Callable[[Array], Array], x: np.ndarray, *shape: int
+    ) -> np.ndarray:
         answers = np.empty((len(x), *shape))
-        for rows in _blocks(len(x), min(BLOCK_ROWS, 1 + _SCORES_AT_ONCE // len(self.counts))):
+        for rows in blocks(len(x), min(BLOCK_ROWS, 1 + _SCORES_AT_ONCE // len(self.counts))):
             answers[rows] = formula(x[rows])
         return answers
 
+    def _answers(self, x: Array, with_novelty: bool = True) -> tuple[Array, Array]:
+        """The logits and the novelty."""
+        phi, scorer = self.features(x), self._scorer
+        logits = scorer.logits(margins := scorer.margins(phi))
+        if not (scorer.rule or with_novelty):
+            return logits, None
+        novelty = self._novelty
+        distance = novelty.distance(phi[:, self.layer.probe] if self.layer else phi)
+        logits = logits * damping(distance) if scorer.rule else logits
+        return logits, novelty(distance, margins, scorer.rule) if with_novelty else None
+
     def logits(self, x: np.ndarray) -> np.ndarray:
-        if not self.counts.any():  # An experiment also scores a learner before its first task.
+        # An experiment also scores a learner before its first task.
+        if "scorer" not in self._derived and not self._known.any():
             return np.full((len(x), len(self.counts)), NEVER)
-        formula = partial(_chained, self.features, self._scorer.logits)
-        return self._in_blocks(formula, x, len(self.counts))
+        return self._in_blocks(lambda x: self._answers(x, False)[0], x, len(self.counts))
 
     def margins(self, x: np.ndarray) -> np.ndarray:
-        formula = partial(_chained, self.features, self._scorer.margins)
-        return self._in_blocks(formula, x, len(self.counts))
+        return self._in_blocks(
+            lambda x: self._scorer.margins(self.features(x)), x, len(self.counts)
+        )
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
-        return self._in_blocks(self._novelty_formula(), x)
+        if "scorer" not in self._derived and not self._known.any():
+            return np.ones(len(x))
+        return self._in_blocks(lambda x: self._answers(x)[1], x)
 
     def formula(self) -> Formula:
-        return lambda x: (self._scorer.logits(self.features(x)), self._novelty_formula()(x))
+        return self._answers
 
     def module(self) -> nn.Module:
         from perdure.learners.closed_form.module import Answering
@@ -281,7 +342,7 @@ class SummingLearner(Learner):
 
     def state(self) -> dict[str, np.ndarray]:
         state = {**self.scaling.state(), "counts": self.counts}
-        if self.counts.any():
+        if self._known.any():
             state |= {"class_sums": self.class_sums, **self._own_state()}
             state |= self._scorer.state() | self._novelty.state()
         return state
@@ -294,16 +355,16 @@ class SummingLearner(Learner):
         is_format_1 = "counts" in state and state["counts"].dtype == np.int64
         require_layout(state, {"counts": ("int64" if is_format_1 else "float64", (outputs,))})
         self.counts = state["counts"].astype(np.float64)
-        if not outputs:
+        if not (self.counts.any() or "weight" in state):
             return
-        if not (self.scaling.settled and self.counts.any() and (self.counts >= is_format_1).all()):
+        if not (self.scaling.settled and (self.counts >= is_format_1).all()):
             raise PerdureError("its counts are not those of a model")
         skippable = self.settings.for_learning
         if is_format_1 or not skippable or skippable.intersection(state):
             require_layout(state, {"class_sums": ("float64", (outputs, self.size))})
             self.class_sums = state["class_sums"]
             self._load_sums(state)
-        self._derived = _Memo(self._loaded_answers(state, is_format_1))
+        self._derived = Memo(self._loaded_answers(state, is_format_1))
 
     @abstractmethod
     def _load_sums(self, state: Tensors) -> None:
@@ -317,19 +378,15 @@ class SummingLearner(Learner):
 
 def pooled(outputs: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`values` with entry i added to entry `outputs[i]`, or left out for -1."""
-    result = np.zeros((int(outputs.max()) + 1, *values.shape[1:]))
+    result = np.zeros((int(outputs.max(initial=-1)) + 1, *values.shape[1:]))
     for output, value in zip(outputs.tolist(), values, strict=False):
         if output >= 0:
             result[output] += value
     return result
 
 
-def _blocks(count: int, rows: int) -> Iterator[slice]:
+def blocks(count: int, rows: int) -> Iterator[slice]:
     return (slice(start, start + rows) for start in range(0, count, rows))
-
-
-def _chained(first: Features, second: Features, x: Array) -> Array:
-    return second(first(x))
 
 
 def _restored(settings: LearnerSettings, problem: Problem, state: Tensors | None) -> Learner:
