@@ -72,7 +72,9 @@ def test_the_documented_format_is_enough_to_check_a_file_and_to_predict(path):
     r = (levels.reshape(4, 8) - 127.5) / np.sqrt((256**2 - 1) / 12)
     z = 3 * np.arcsinh((x - t["scaling.centre"]) * t["scaling.gain"] / 3)
     phi = np.hstack([np.maximum(z @ r[:3] / np.sqrt(3) + 2 * r[3], 0), z])
-    odds = np.exp((phi @ t["weight"].T + t["bias"]) * t["scale"] + t["shift"])
+    nearest = (((z @ t["novelty.whitener"])[:, None] - t["novelty.means"]) ** 2).sum(2).min(1)
+    damping = 0.02 + 0.98 / (1 + ((1 + nearest) / (1 + t["novelty.usual"][0])) ** 6 / 256)
+    odds = np.exp(((phi @ t["weight"].T + t["bias"]) * t["scale"] + t["shift"]) * damping[:, None])
     probabilities = ContinualClassifier.load(path).predict_proba(x)
     np.testing.assert_allclose(probabilities, odds / odds.sum(1, keepdims=True))
 
