@@ -224,7 +224,7 @@ class _Timing:
 
         async def timed(message: Message) -> None:
             route = scope.get("route")
-            is_due = scope["method"] == "POST" and message["type"] == "http.response.start"
+            is_due = message["type"] == "http.response.start" and scope["method"] == "POST"
             if is_due and isinstance(route, APIRoute):
                 self.monitor.timed(route.path, message["status"], time.perf_counter() - started)
             await send(message)
