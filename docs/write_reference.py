@@ -30,6 +30,7 @@ RETURNED = (
     "perdure.analysis.explain:Explanation",
     "perdure.analysis.explain:Reason",
     "perdure.analysis.explain:Influence",
+    "perdure.upgrade:UpgradeReport",
     "perdure.analysis.audit:Audit",
     "perdure.analysis.audit:Suspect",
     "perdure.analysis.audit:Lookalikes",

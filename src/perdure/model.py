@@ -17,7 +17,7 @@ from perdure.core.lessons import Lesson
 from perdure.core.state import Event, Label, State
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
-from perdure.data.rows import UNSURE, Source, input_key
+from perdure.data.rows import UNSURE, Request, Source, input_key
 from perdure.data.sources import Data
 from perdure.devices import checked_device
 from perdure.encoders import feature_cache
@@ -30,6 +30,7 @@ from perdure.store import model_file, stored
 from perdure.store.versions import Version, moment
 from perdure.teacher.client import Teacher
 from perdure.teacher.rounds import label_pool
+from perdure.upgrade import Upgrade, UpgradeReport
 from perdure_runtime.bundle import MANIFEST
 
 if TYPE_CHECKING:
@@ -247,6 +248,38 @@ class Model(Reviewer):
             if draft.state.version == version:
                 draft.apply(Replace(draft.state, event=event))
             return Erasure(counts, feature_cache.erase(_cache_keys(rows)), remains(draft.state))
+
+    def upgrade(
+        self,
+        data: Data,
+        labels: Labels = None,
+        *,
+        check: Data | None = None,
+        check_labels: Labels = None,
+        max_drop: float | None = None,
+        source: str | None = None,
+        **reading: Any,
+    ) -> UpgradeReport:
+        """Move the model to another `encoder`, or without one to today's defaults.
+
+        `data` is any dump of inputs. Its taught rows get their labels back from the record, and
+        its other rows stand in for those that it lacks. Its own labels are read only by a model
+        that was taught before it had a record. It refuses to lose a class. `check` and `max_drop`
+        are as for `learn`, and a calibration is renewed on those rows.
+        """
+        drop = allowed_drop(max_drop, check)
+        with self._changing() as draft:
+            old, options = draft.state, self._options(reading)
+            as_written = {name: name for name in old.spellings}
+            request = Request(options, old.description, "optional", self.progress, as_written)
+            upgrade = Upgrade(old, data, labels, request)
+            if check is not None:
+                rows = (
+                    Encoded(self.holding(x).read(check, check_labels)) for x in (old, upgrade.state)
+                )
+                upgrade.check(*rows, max_drop=drop)
+            draft.apply(upgrade.change(source))
+        return upgrade.report
 
     def labels(
         self,

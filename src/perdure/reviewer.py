@@ -225,15 +225,12 @@ class Reviewer(Classifier):
         """
         if isinstance(data, Source):
             return data
-        valid = [field.name for field in fields(ReadOptions)]
-        for name in reading.keys() - valid:
-            raise unknown("option", name, valid)
         state = self._state
         # A lesson or an undo follows renames itself, and is recognised by its labels as written.
         spellings = state.spellings if state else {}
         return open_source(
             data,
-            replace(ReadOptions(device=self._device), **reading),
+            self._options(reading),
             labels=labels,
             weights=sample_weight,
             known=state.description if state else None,
@@ -243,6 +240,12 @@ class Reviewer(Classifier):
             teaching=teaching,
             progress=self.progress,
         )
+
+    def _options(self, reading: dict[str, Any]) -> ReadOptions:
+        valid = [field.name for field in fields(ReadOptions)]
+        for name in reading.keys() - valid:
+            raise unknown("option", name, valid)
+        return replace(ReadOptions(device=self._device), **reading)
 
 
 def _recognising(state: State, source: Source) -> State:

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +12,9 @@ from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from perdure.analysis.calibrate import thresholds
-from perdure.analysis.evaluate import Claims
+from perdure.analysis.batches import Encoded
+from perdure.analysis.calibrate import renewed, thresholds
+from perdure.analysis.evaluate import Claims, measure
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
 from teaching.lessons import WIDTH, arrays, blobs, parsed, table, write_rows
@@ -80,6 +82,12 @@ def test_stored_thresholds_reach_their_precision_on_fresh_traffic(perdure):
     result = json.loads(perdure("evaluate", "m", "fresh.npz", "--json", "--no-plot").out)
     assert result["stored_cut"]["precision"] == pytest.approx((labels == y)[answered].mean())
     assert result["stored_cut"]["coverage"] == pytest.approx(answered.mean())
+    shown = perdure("evaluate", "m", "fresh.npz", "--no-plot").out.splitlines()
+    for name, figures in result["classes"].items():
+        expected = [(y[labels == name] == name).mean(), answered[y == name].mean()]
+        assert [figures["stored_precision"], figures["stored_coverage"]] == pytest.approx(expected)
+        line = next(line.split() for line in shown if line.split()[:1] == [name])
+        assert line[-2:] == [f"{100 * share:.1f}" for share in expected]
     probabilities = Model.load("m").predict_proba("fresh.npz")
     best = np.array(list("abcdef"))[probabilities.argmax(1)]
     for cut in result["cuts"][:18]:
@@ -136,18 +144,93 @@ def test_too_few_rows_and_taught_rows_are_pointed_out():
 @pytest.mark.parametrize(
     ("lesson", "why"), [({"z": 20}, "classes have changed"), ({"a": 99}, "from 360 to 464")]
 )
-def test_lessons_make_a_calibration_stale_and_undoing_them_fresh(lesson, why):
-    model, rows = noisy_model(), blobs(lesson, 5, **NOISY)
-    model.calibrate(*traffic(1), precision=0.9)
+def test_a_stale_calibration_is_set_aside_until_the_lesson_is_undone(lesson, why, tmp_path):
+    model, plain, rows = noisy_model(), noisy_model(), blobs(lesson, 5, **NOISY)
+    fit, x = model.calibrate(*traffic(1), precision=0.9).stored, traffic(2, 20)[0]
     with warnings.catch_warnings(action="error"):
-        model.rename("f", "g").learn(*blobs({"b": 5}, 4, **NOISY))
-        model.predict(rows[0])
+        for one in (model, plain):
+            one.rename("f", "g").learn(*blobs({"b": 5}, 4, **NOISY))
+        assert model.answers(x).min_confidence == fit.min_confidence
+    plain.learn(*rows)
     with pytest.warns(PerdureWarning, match=why):
         model.learn(*rows)
-    with pytest.warns(PerdureWarning, match="stale"):
-        model.predict(rows[0])
+    model.save(tmp_path / "m")
+    model, own = Model.load(tmp_path / "m"), plain.predict_proba(x)
+    np.testing.assert_allclose(model.predict_proba(x), own, atol=1e-6)
+    with pytest.warns(PerdureWarning, match="no precision is promised"):
+        assert [one is not None for one in model.predict(x)] == list(own.max(1) >= 0.9)
+    assert model.info()["calibration"]["precision"] is None
     model.undo(*rows)
-    assert model.info()["calibration"]["stale"] is None
+    assert model.info()["calibration"]["precision"] == 0.9
+    assert model.state.calibration.temperature == fit.temperature
+
+
+def test_many_corrections_make_it_stale_and_held_out_rows_renew_it():
+    x, y = blobs(dict.fromkeys("abcdef", 60), **NOISY)
+    model, (held, truth) = Model(width=WIDTH), traffic(1, 100)
+    model.learn(x, np.where(np.arange(360) % 6, y, y[::-1]))
+    data = Encoded(model.read(held, truth))
+    assert renewed(model.state, data) is None
+    model.calibrate(held, truth, precision=0.8)
+    with pytest.warns(PerdureWarning, match="60 of its examples have been relabelled"):
+        model.learn(x, y)
+    model.rename("a", "A")
+    fit, truth = renewed(model.state, data), np.where(truth == "a", "A", truth)
+    assert fit == model.calibrate(held, truth, precision=0.8).stored
+    answers, found = np.array(model.predict(held)), measure(model.state, data)
+    assert found.accuracy == np.mean(np.array(model.predict(held, min_confidence=0)) == truth)
+    assert found.coverage == np.mean(answered := np.not_equal(answers, None))
+    assert found.precision == np.mean((answers == truth)[answered])
+
+
+def test_taught_rows_are_left_out_of_every_figure_and_counted():
+    model, fresh = noisy_model(), traffic(1, 40)
+    taught = blobs(dict.fromkeys("abcdef", 60), **NOISY)
+    mixed = [np.concatenate([old[::3], new]) for old, new in zip(taught, fresh, strict=True)]
+    assert model.evaluate(*mixed) == replace(model.evaluate(*fresh), taught=120)
+    assert "Taught rows left out: 120" in str(model.evaluate(*mixed))
+    assert model.calibrate(*mixed) == replace(noisy_model().calibrate(*fresh), taught=120)
+    with pytest.warns(PerdureWarning, match="All rows of the array were taught"):
+        assert "on 360 taught examples" in str(model.evaluate(*taught))
+    lesson = blobs({"a": 5}, 7, **NOISY)
+    checks = [
+        noisy_model().learn(*lesson, check=x, check_labels=y, max_drop=9).check
+        for x, y in (mixed, fresh)
+    ]
+    assert (checks[0].taught, checks[0].examples) == (120, 240)
+    assert (checks[0].before, checks[0].after) == (checks[1].before, checks[1].after)
+
+
+def test_a_lesson_cannot_hide_its_harm_by_mislabelling_the_checked_rows():
+    model, (x, y) = Model(width=WIDTH), blobs({"a": 90, "b": 90}, 1)
+    model.learn(*blobs({"a": 5, "b": 5}))
+    with pytest.raises(PerdureError, match="would cost"):
+        model.learn(x[:90], ["c"] * 90, check=x, check_labels=y)
+
+
+def test_rows_that_only_look_like_taught_ones_are_counted():
+    random = np.random.default_rng(0)
+    x, y = random.integers(6, size=(400, 3)), random.integers(2, size=400)
+    model = Model(width=WIDTH)
+    model.learn(x[:200], y[:200])
+    assert model.evaluate(x[200:], y[200:]).examples == 200
+    with pytest.warns(PerdureWarning, match="were taught"):
+        assert model.evaluate(x[:200], y[:200]).all_taught
+
+
+def test_results_become_data_frames_and_draw_themselves():
+    model, (x, y) = noisy_model().rename("a", "<a>"), traffic(1, 40)
+    model.calibrate(x, y, precision=0.8)
+    answers, evaluation = model.answers(x, top=2), model.evaluate(x, y)
+    frame = answers.to_frame()
+    assert list(frame) == ["row", "label", "confidence", "label_2", "confidence_2"]
+    assert list(frame.label.isna()) == [label is None for label in model.predict(x)]
+    np.testing.assert_allclose(frame.confidence, model.predict_proba(x).max(1))
+    assert list(evaluation.to_frame().recall) == [c.recall for c in evaluation.classes.values()]
+    assert evaluation._repr_html_().count("data:image/png") == 2
+    for result in (answers, model.suggest(x), model.audit(x, y), model.explain(x[:3])):
+        assert "&lt;a&gt;" in (drawn := result._repr_html_())
+        assert "<a>" not in drawn
 
 
 def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path):
@@ -185,6 +268,7 @@ def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path
     assert cut.coverage == pytest.approx(metrics.recall_score(truth, surer, average="micro"))
 
 
+@pytest.mark.filterwarnings("ignore:All rows")
 def test_a_plot_replaces_a_plot_but_not_a_photograph(perdure, tmp_path):
     data = arrays(tmp_path / "a.npz", {"a": 5, "b": 5})
     perdure("learn", "m", data, "--width", WIDTH)
@@ -198,6 +282,7 @@ def test_a_plot_replaces_a_plot_but_not_a_photograph(perdure, tmp_path):
         evaluation.plot(name)
 
 
+@pytest.mark.filterwarnings("ignore:All rows")
 def test_thousands_of_classes_are_scored_a_few_rows_at_a_time(monkeypatch):
     monkeypatch.setattr("perdure.analysis.answers.SCORES_AT_ONCE", 100_000)
     x = np.random.default_rng(0).normal(size=(2_000, 64))

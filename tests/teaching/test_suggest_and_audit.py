@@ -106,6 +106,15 @@ def test_rows_of_earlier_sheets_are_skipped(flags, perdure, tmp_path):
     assert len({*rounds[0], *rounds[1]}) == 10
 
 
+@pytest.mark.parametrize("new", [False, True])
+def test_taught_rows_are_not_suggested(new):
+    x, y = blobs({"a": 32, "b": 32})
+    model = Model(width=WIDTH)
+    model.learn(x[1:-1], y[1:-1])
+    picks = model.suggest(x, 4, new=new)
+    assert (sorted(one.row for one in picks), picks.taught) == ([0, 63], 62)
+
+
 def test_new_classes_come_in_groups_of_their_own_size():
     x, y = blobs({"a": 400, "b": 400, "x": 40, "y": 25, "z": 10}, seed=1)
     picks = taught({"a": 60, "b": 60}).suggest(x, 12, new=True)
@@ -156,6 +165,18 @@ def test_audit_names_one_thing_under_two_names(perdure, tmp_path):
     assert list(parsed(outcome.out)[0]) == ["row", "label", "likely", "doubt"]
     assert [line.split(" look")[0] for line in outcome.err.splitlines()[1:]] == ["'a' and 'z'"]
     perdure("audit", arrays(tmp_path / "one.npz", {"a": 5}), refused="only one class")
+
+
+def test_audit_counts_the_models_rows_once_and_lets_no_copy_vouch():
+    x, y = blobs(dict.fromkeys("abc", 20), features=4, spread=0.3)
+    rows = [{"id": str(n), **dict(zip("pqrs", row, strict=True))} for n, row in enumerate(x)]
+    y[0], model = "b", Model(width=WIDTH)
+    model.learn(rows, y, id="id")
+    whole = {one.row: one.doubt for one in model.audit(rows, y)}
+    day = model.audit(rows[:20], y[:20])
+    assert {one.row: one.doubt for one in day} == pytest.approx({n: whole[n] for n in range(20)})
+    copies = model.audit([rows[0]] * 30, ["b"] * 30)
+    assert {one.likely for one in copies} == {day[0].likely} == {"a"}
 
 
 def test_several_labels_are_audited_and_suggested():

@@ -1,8 +1,10 @@
 """Predictions, one for every row of the input, and the tables in which results are given."""
 
 import csv
+from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from html import escape
 from itertools import chain, islice
 from typing import Any, NamedTuple, TextIO
 
@@ -14,6 +16,7 @@ from perdure.errors import PerdureError, import_extra
 from perdure_runtime.cells import column_key
 
 SCORES_AT_ONCE = 1 << 22
+LINES_SHOWN = 30
 
 Prediction = Any
 """A class's name, or from a multi-label model a list of names, the most probable first."""
@@ -37,8 +40,6 @@ class Table:
         return import_extra("pandas", "frames").DataFrame(list(lines), columns=list(header))
 
     def _repr_html_(self) -> str:
-        from perdure.analysis.markup import table_html
-
         return table_html(*self._lines())
 
 
@@ -76,6 +77,32 @@ class _UnixLines:
 
     def write(self, row: str) -> None:
         self.file.write(row[:-2] + "\n")
+
+
+def table_html(
+    header: Sequence[str],
+    lines: Iterable[Sequence[Any]],
+    caption: str = "",
+    pictures: Sequence[bytes] = (),
+) -> str:
+    def cell(value: Any, tag: str = "td") -> str:
+        side = "right" if isinstance(value, int | float) else "left"
+        return f'<{tag} style="text-align:{side}">{escape(as_cell(value))}</{tag}>'
+
+    first = list(islice(lines, LINES_SHOWN + 1))
+    body = "".join(f"<tr>{''.join(map(cell, line))}</tr>" for line in first[:LINES_SHOWN])
+    more = f"<p>The first {LINES_SHOWN} lines. <code>to_frame()</code> has all.</p>"
+    # The class keeps a notebook from setting "$5 or $6" as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(caption)}</p><table><thead><tr>'
+        f"{''.join(cell(name, 'th') for name in header)}</tr></thead><tbody>{body}</tbody></table>"
+        f"{more * (len(first) > LINES_SHOWN)}"
+        f"{''.join(f'<p>{image_html(png)}</p>' for png in pictures)}</div>"
+    )
+
+
+def image_html(content: bytes, kind: str = "png") -> str:
+    return f'<img alt="" src="data:image/{kind};base64,{b64encode(content).decode()}">'
 
 
 class _Fields(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perdure.analysis.answers import Lines, Prediction, Table, header_of
-from perdure.analysis.batches import Batch, Encoded, Shortlist, marked
+from perdure.analysis.batches import Encoded, RowBatch, Shortlist, marked
 from perdure.core.changes import Teach, apply
 from perdure.core.lessons import Lesson
 from perdure.core.record import Names
@@ -100,7 +100,7 @@ def audit(start: State, source: Source, n: int) -> Audit:
     return result
 
 
-def _with_copies(state: State, batch: Batch, labels: list[Names]) -> np.ndarray | None:
+def _with_copies(state: State, batch: RowBatch, labels: list[Names]) -> np.ndarray | None:
     """The weight of each row and its copies, which go together or would vouch for each other."""
     if not state.description.identifies_rows:
         return batch.rows.weights
@@ -111,7 +111,7 @@ def _with_copies(state: State, batch: Batch, labels: list[Names]) -> np.ndarray 
 
 
 def _kept(
-    batch: Batch, likely: list[Prediction], row: int
+    batch: RowBatch, likely: list[Prediction], row: int
 ) -> tuple[int, Sequence[str], RowLabel, Prediction]:
     return int(batch.indices[row]), batch.cells[row], (batch.rows.labels or ())[row], likely[row]
 

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class RowBatch:
     """Usable rows, and their `indices` among all rows of the data, from 0."""
 
     source: Source
@@ -43,9 +43,9 @@ class Batch:
     def cells(self) -> Sequence[Sequence[str]]:
         return with_whole_paths(self.source, self.rows)
 
-    def take(self, which: np.ndarray) -> "Batch":
+    def take(self, which: np.ndarray) -> "RowBatch":
         """Some of the rows, with the features and keys that have been worked out."""
-        taken = Batch(self.source, self.indices[which], self.rows.take(which))
+        taken = RowBatch(self.source, self.indices[which], self.rows.take(which))
         known = {"features", "keys"} & vars(self).keys()
         vars(taken).update({name: vars(self)[name][which] for name in known})
         return taken
@@ -56,18 +56,18 @@ class Batch:
         meant = {one: present_names(state, one) for one in {*given}}
         return [meant[one] for one in given]
 
-    def scorable(self, state: State) -> Iterator["Batch"]:
+    def scorable(self, state: State) -> Iterator["RowBatch"]:
         """In parts that are small enough to score against all classes, and never empty."""
         parts = list(spans(len(self.rows), len(state.labels)))
         for span in parts:
             yield self if len(parts) == 1 else self.take(np.arange(len(self.rows))[span])
 
 
-def batches(source: Source) -> Iterator[Batch]:
+def batches(source: Source) -> Iterator[RowBatch]:
     start = 0
     for rows in source.rows():
         if rows.usable.any():
-            yield Batch(source, start + np.flatnonzero(rows.usable), rows.take(rows.usable))
+            yield RowBatch(source, start + np.flatnonzero(rows.usable), rows.take(rows.usable))
         start += len(rows)
 
 
@@ -79,7 +79,7 @@ class Encoded:
 
     def __init__(self, source: Source, whole: bool = False) -> None:
         self.source, self.name, self._has_more = source, source.name, False
-        self._kept: list[Batch] = []
+        self._kept: list[RowBatch] = []
         rows = features = 0
         for batch in batches(source):
             if not whole and (rows >= _KEPT_ROWS or features >= _KEPT_FEATURES):
@@ -88,7 +88,7 @@ class Encoded:
             rows, features = rows + len(batch.rows), features + batch.features.size
             self._kept.append(batch)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[RowBatch]:
         more = islice(batches(self.source), len(self._kept), None) if self._has_more else ()
         return chain(self._kept, more)
 
@@ -108,7 +108,7 @@ class Encoded:
 
         return replace(self.source, rows=lambda: (x.rows for x in self), featurise=featurise)
 
-    def without(self, indices: np.ndarray | tuple[()], state: State) -> Iterator[Batch]:
+    def without(self, indices: np.ndarray | tuple[()], state: State) -> Iterator[RowBatch]:
         """The other rows, in batches that `state` can score."""
         for batch in self:
             is_left_out = np.isin(batch.indices, indices)

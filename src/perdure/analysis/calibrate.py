@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from perdure.analysis.answers import novelty_or_none
-from perdure.analysis.batches import Batch, Encoded, marked
+from perdure.analysis.batches import Encoded, RowBatch, marked
 from perdure.analysis.evaluate import Claims, ClassFigures, Cut, evaluate, held_out, warn_all_taught
 from perdure.core.calibration import Calibration, classes_digest
 from perdure.core.state import State
@@ -128,7 +128,7 @@ def _fitted(
     )
 
 
-def _temperature(state: State, batches: Iterable[Batch]) -> tuple[float, int, int]:
+def _temperature(state: State, batches: Iterable[RowBatch]) -> tuple[float, int, int]:
     """The likeliest temperature, the number of rows, and how many of them bear on it.
 
     The loss is summed on a grid of temperatures, so that no logits need be kept.

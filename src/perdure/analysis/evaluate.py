@@ -4,17 +4,18 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from os import PathLike
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from perdure.analysis.answers import Lines, Table, labels_given, labels_guessed
-from perdure.analysis.batches import Batch, Encoded, marked, require_a_class
+from perdure.analysis.answers import Lines, Table, labels_given, labels_guessed, table_html
+from perdure.analysis.batches import Encoded, RowBatch, marked, require_a_class
 from perdure.analysis.compare import Comparison
 from perdure.core.calibration import staleness
 from perdure.core.state import State
 from perdure.errors import PerdureError, PerdureWarning
+from perdure.storage import PathLike
 
 BINS = 15
 THRESHOLDS = np.array([*range(0, 950, 50), *range(950, 1000, 10), 995, 999]) / 1000
@@ -121,7 +122,7 @@ class Evaluation(Table):
         """Plain values, ready for `json.dumps`."""
         return asdict(self)
 
-    def plot(self, path: str | PathLike[str]) -> None:
+    def plot(self, path: PathLike) -> None:
         """Save the confusion matrix as PNG, PDF or SVG, by the ending of `path`."""
         from perdure.analysis import plots
 
@@ -129,7 +130,7 @@ class Evaluation(Table):
             raise PerdureError("A multi-label model has no confusion matrix.")
         plots.save(plots.confusion(self), path)
 
-    def plot_reliability(self, path: str | PathLike[str]) -> None:
+    def plot_reliability(self, path: PathLike) -> None:
         """Save accuracy against confidence, and precision against coverage, as `plot` does."""
         from perdure.analysis import plots
 
@@ -142,11 +143,13 @@ class Evaluation(Table):
         return ["class", *shown], ([c, *(getattr(one, x) for x in shown)] for c, one in figures)
 
     def _repr_html_(self) -> str:
-        from perdure.analysis import markup, plots
+        pictures = []
+        if find_spec("matplotlib"):
+            from perdure.analysis import plots
 
-        drawn = [plots.confusion] * (not self.multi_label) + [plots.reliability]
-        pictures = [plots.as_png(draw(self)) for draw in drawn]
-        return markup.table_html(*self._lines(), caption=str(self), pictures=pictures)
+            drawn = [plots.confusion] * (not self.multi_label) + [plots.reliability]
+            pictures = [plots.as_png(draw(self)) for draw in drawn]
+        return table_html(*self._lines(), caption=str(self), pictures=pictures)
 
 
 class Claims(NamedTuple):
@@ -172,7 +175,7 @@ class Claims(NamedTuple):
 class _Tally:
     """Counts what a model gets right, as batches pass."""
 
-    def __init__(self, state: State, batches: Iterable[Batch]) -> None:
+    def __init__(self, state: State, batches: Iterable[RowBatch]) -> None:
         self.state, classes = state, len(state.predicted)
         self.rows = self.examples = self.wholly_right = 0
         self.labels: Counter[str] = Counter()
@@ -183,7 +186,7 @@ class _Tally:
         for batch in batches:
             self._add(batch)
 
-    def _add(self, batch: Batch) -> None:
+    def _add(self, batch: RowBatch) -> None:
         state, stored = self.state, self.state.calibration
         labels, names = batch.labels(state), state.class_names
         probabilities, truth = state.probabilities(batch.features), marked(labels, names)

@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, combinations, product
-from os import PathLike
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
 from perdure.analysis.answers import (
+    LINES_SHOWN,
     Answers,
     Lines,
     Prediction,
@@ -30,6 +30,7 @@ from perdure.data.description import Column
 from perdure.data.pictures import open_picture
 from perdure.data.rows import UNSURE, RowLabel, Rows, Source
 from perdure.errors import PerdureError
+from perdure.storage import PathLike
 
 SHOWN = 3
 """How many parts `because` names, and how many examples are given."""
@@ -167,7 +168,7 @@ class Explanations(Table):
         self._answers.require_free(unknown)
         write_sheet(file, *self._lines(unknown))
 
-    def write_html(self, path: str | PathLike[str]) -> None:
+    def write_html(self, path: PathLike) -> None:
         """Draw them in one file, which needs no other."""
         from perdure.analysis import markup
 
@@ -177,7 +178,7 @@ class Explanations(Table):
         from perdure.analysis import markup
 
         description = self._answers._source.description
-        return markup.explanations_html(description, self, markup.LINES_SHOWN)
+        return markup.explanations_html(description, self, LINES_SHOWN)
 
     def _lines(self, unknown: str | None = None) -> Lines:
         added, shown = ["label", "confidence", "because"], SHOWN * bool(self._examples)

@@ -1,24 +1,21 @@
-"""Results as HTML, for a notebook or a file. It has no script, and loads nothing."""
+"""Explanations as HTML, for a notebook or a file. It has no script, and loads nothing."""
 
 import io
-from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perdure.analysis.answers import as_cell
+from perdure.analysis.answers import as_cell, image_html
 from perdure.data.description import Column, InputDescription
 from perdure.data.pictures import open_picture
 from perdure.errors import PerdureError
-from perdure.storage import require_replaceable, write_atomically
+from perdure.storage import PathLike, require_replaceable, write_atomically
 
 if TYPE_CHECKING:
     from perdure.analysis.explain import Explanation, Reason
 
-LINES_SHOWN = 30
 _COLUMNS_SHOWN = 12
 _GENERATOR = '<meta name="generator" content="perdure">'
 _PAGE = f"""<!doctype html><html lang="en"><meta charset="utf-8">{_GENERATOR}
@@ -38,32 +35,6 @@ _STYLE = """<style>
 .perdure figure {position:relative;display:inline-block;margin:0;line-height:0}
 .perdure figure mark {position:absolute;box-sizing:border-box;border-radius:0}
 </style>"""
-
-
-def table_html(
-    header: Sequence[str],
-    lines: Iterable[Sequence[Any]],
-    caption: str = "",
-    pictures: Sequence[bytes] = (),
-) -> str:
-    def cell(value: Any, tag: str = "td") -> str:
-        side = "right" if isinstance(value, int | float) else "left"
-        return f'<{tag} style="text-align:{side}">{escape(as_cell(value))}</{tag}>'
-
-    first = list(islice(lines, LINES_SHOWN + 1))
-    body = "".join(f"<tr>{''.join(map(cell, line))}</tr>" for line in first[:LINES_SHOWN])
-    more = f"<p>The first {LINES_SHOWN} lines. <code>to_frame()</code> has all.</p>"
-    # The class keeps a notebook from setting "$5 or $6" as mathematics.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(caption)}</p><table><thead><tr>'
-        f"{''.join(cell(name, 'th') for name in header)}</tr></thead><tbody>{body}</tbody></table>"
-        f"{more * (len(first) > LINES_SHOWN)}"
-        f"{''.join(f'<p>{_image(png)}</p>' for png in pictures)}</div>"
-    )
-
-
-def _image(content: bytes, kind: str = "png") -> str:
-    return f'<img alt="" src="data:image/{kind};base64,{b64encode(content).decode()}">'
 
 
 def explanations_html(
@@ -158,7 +129,7 @@ def _picture(picture: Any, column: Column, side: int) -> str:
 
     image = open_picture(picture, bit_depth=column.encoder.bit_depth if column.encoder else None)
     contain(image, (side, side)).save(file := io.BytesIO(), "JPEG", quality=85)
-    return _image(file.getvalue(), "jpeg")
+    return image_html(file.getvalue(), "jpeg")
 
 
 def require_page_name(path: Path) -> None:
@@ -169,6 +140,6 @@ def require_page_name(path: Path) -> None:
     )
 
 
-def save_page(path: str | PathLike[str], body: str) -> None:
+def save_page(path: PathLike, body: str) -> None:
     require_page_name(path := Path(path).expanduser())
     write_atomically(path, f"{_PAGE}{body}\n".encode(errors="replace"))

@@ -2,17 +2,18 @@
 
 import io
 import warnings
-from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from perdure.errors import PerdureError
-from perdure.storage import replacing, require_replaceable
+from perdure.errors import PerdureError, naming_extras
+from perdure.storage import PathLike, replacing, require_replaceable
+
+with naming_extras():
+    from matplotlib.colors import PowerNorm
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
 
 if TYPE_CHECKING:
     from perdure.analysis.evaluate import Evaluation
@@ -31,7 +32,7 @@ def check_format(path: Path) -> None:
     require_replaceable(path, "a plot", lambda old: b"matplotlib.org" in old.read_bytes())
 
 
-def save(figure: Figure, path: str | PathLike[str]) -> None:
+def save(figure: Figure, path: PathLike) -> None:
     check_format(path := Path(path).expanduser())
     with replacing(path) as scratch:
         _write(figure, scratch, path.suffix[1:].lower(), dpi=130)

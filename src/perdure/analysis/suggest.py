@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perdure.analysis.answers import Lines, Prediction, Table, best_guesses, header_of
-from perdure.analysis.batches import Batch, Shortlist, batches, was_taught
+from perdure.analysis.batches import RowBatch, Shortlist, batches, was_taught
 from perdure.core.state import State
 from perdure.data.rows import Source
 from perdure.features import Block
@@ -110,7 +110,7 @@ def suggest(
     return Suggestions(found, source, taught)
 
 
-def _kept(batch: Batch, row: int) -> tuple[int, Sequence[str], np.ndarray]:
+def _kept(batch: RowBatch, row: int) -> tuple[int, Sequence[str], np.ndarray]:
     return int(batch.indices[row]), batch.cells[row], batch.features[row].copy()
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import perdure
-from perdure.cli import demo, export, research, review, serve, teaching
+from perdure.cli import demo, export, research, review, serve, teaching, upgrade
 from perdure.cli.terminal import say
 from perdure.errors import PerdureError, naming_extras
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.add_typer(demo.app)
 app.add_typer(research.app)
 app.add_typer(teaching.app)
+app.add_typer(upgrade.app)
 app.add_typer(review.app)
 app.add_typer(serve.app)
 app.add_typer(export.app)

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,10 +42,11 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     """Score MODEL on labelled DATA, class by class, and plot its confusions and reliability."""
-    from perdure.analysis.plots import check_format
     from perdure.model import Model
 
     if plot:
+        from perdure.analysis.plots import check_format
+
         check_format(plot)
     with using(path, device) as model:
         other = Model.load(against, device, model.progress, to_predict=True) if against else None
@@ -54,6 +56,9 @@ def evaluate(
     else:
         output.show_evaluation(evaluation)
     if no_plot:
+        return
+    if not find_spec("matplotlib"):
+        say('For plots, run in your clone of perdure: pip install ".[plots]"')
         return
     first = plot or path.with_name(f"{path.stem}-confusion.png")
     second = first.with_stem(f"{first.stem.removesuffix('-confusion')}-reliability")
