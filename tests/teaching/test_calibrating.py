@@ -238,7 +238,7 @@ def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path
         random = np.random.default_rng(seed)
         x = random.normal(size=(400, 3))
         has = x + random.normal(0, 0.5, x.shape) > [0, 0.5, 1]
-        labels = ["|".join(np.array(list("abc"))[row]) for row in has]
+        labels = ["|".join(np.array(list("abc"))[row]) or "[]" for row in has]
         write_rows(tmp_path / name, [[*"xyz", "label"], *zip(*x.T, labels, strict=True)])
         return has
 

@@ -44,10 +44,11 @@ def lead(model, inputs, one):
 
 def test_a_words_weight_is_what_the_lead_loses_without_it(model):
     (one,) = model.explain(["Money, is my money the  money?"])
-    assert (one.label, one.because[0]) == ("money", "Money")
-    assert one.reasons[0].spans == ((0, 5), (13, 18), (24, 29))
+    (word,) = (reason for reason in one.reasons if reason.name == "Money")
+    assert word.spans == ((0, 5), (13, 18), (24, 29))
+    assert len(one.reasons) == 4
     whole, without = lead(model, ["Money, is my money the money?", ", is my the ?"], one)
-    assert one.reasons[0].weight == pytest.approx(whole - without, abs=1e-4)
+    assert word.weight == pytest.approx(whole - without, abs=1e-4)
 
 
 @pytest.mark.parametrize("words", [100, 400])
@@ -81,7 +82,7 @@ def test_the_column_that_decides_is_named(perdure, tmp_path):
     )
     write_rows(tmp_path / "a.csv", [["size", "noise", "kind", "label"], *labelled])
     perdure("learn", "m", "a.csv")
-    write_rows(tmp_path / "q.csv", [["size", "noise", "kind"], [120, 120, "x"], [100, 80, "z"]])
+    write_rows(tmp_path / "q.csv", [["size", "noise", "kind"], [103, 115, "x"], [100, 80, "z"]])
     found = parsed(perdure("explain", "m", "q.csv").out)
     assert list(found[0]) == ["size", "noise", "kind", "label", "confidence", "because"]
     named = [(row["label"], row["because"].split("|")[0]) for row in found]

@@ -60,6 +60,8 @@ def _retained(state: State) -> list[str]:
         said.append("All that the dropped classes taught.")
     if any(event.by_model for event in state.history):
         said.append("Each row's hash and label among a teacher's replies, as in MODEL.teacher.")
+    if not state.history:  # A bundle has neither a record nor a history.
+        return [*said, "The class names and counts."]
     return [
         *said,
         "A hash and the label of each taught row, so whoever has a row can look its label up.",
