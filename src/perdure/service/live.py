@@ -296,8 +296,6 @@ class LiveModel:
             _load_encoders(self.model.holding(now.state), now.state.description)
             solve(now.state)
             self._hold(now)
-            if not self._is_light:
-                prepare_for_lessons(now.state)
         elif now:  # The file was removed, so the next change writes all of it.
             self._stored = replace(now, journal=None)
         self._seen = stamp
@@ -330,17 +328,11 @@ def _load_encoders(model: Model, description: InputDescription) -> None:
 
 
 def solve(state: State) -> None:
-    """A learner may put off work until it is asked. No prediction is to wait for that."""
+    """A learner may put off work until it is asked. No request is to wait for that."""
+    if state.stored_bytes is None:
+        state.learner.stay_ready()
     if state.predicted:
         row = np.zeros((1, state.description.n_features))
         if not np.isfinite(state.logits(row)).all():
             raise PerdureError("Those numbers are too large for the model, which is as it was.")
         novelty_or_none(state, row)
-
-
-def prepare_for_lessons(state: State) -> None:
-    """A file holds no factorisation. Leaving a row out needs the one that a lesson updates."""
-    if names := state.class_names[:1]:
-        row = np.zeros((1, state.description.n_features))
-        with suppress(PerdureError):  # The learner has none.
-            state.left_out(row, names)

@@ -25,7 +25,7 @@ from perdure.data.rows import Rows, Source, rows_at_once
 from perdure.errors import PerdureError
 from perdure.service.background import GoOn
 from perdure.service.limits import MAX_POOL_BYTES, MAX_POOL_ITEMS, Refusal
-from perdure.service.live import Done, LiveModel, prepare_for_lessons, solve
+from perdure.service.live import Done, LiveModel, solve
 from perdure_runtime.cells import column_key
 
 PICTURE_SIDE = 480
@@ -264,7 +264,6 @@ class SelfTraining:
         features = pool.features[untaught[np.argsort(pool.keys[untaught])[:MAX_POOL_ROWS]]]
         learnt = copy = changes.apply(base, changes.Pool(features))
         solve(copy)
-        prepare_for_lessons(copy)
         for done in meanwhile:  # It grows while it is read.
             if done.before and done.after and done.before.learner is base.learner:
                 for change in done.changes:
