@@ -53,7 +53,6 @@ def test_the_first_lesson_picks_an_encoder_and_says_so(defaults, texts, language
     assert (f"(most are in {language!r})" in got.said) == bool(language)
 
 
-@pytest.mark.xfail(raises=PerdureError, reason="no learner reads names yet")
 def test_the_names_of_classes_pick_it_too(defaults):
     model = Model(width=32)
     with pytest.warns(PerdureWarning, match="not in English"):
