@@ -55,6 +55,16 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "perdure-demo" / "task1.png").exists()
 
 
+def test_the_study_tutorial_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "tutorials" / "study.md"
+    Path("heavy.py").write_text(*blocks(page, "python"))
+    for line in "".join(blocks(page, "sh")).splitlines():
+        perdure_command(line, monkeypatch)
+    assert re.search(r"mlp +0 +(1[89]|2[0-4])\.\d ±", capsys.readouterr().out)
+    assert "Equal weight" in "".join(file.read_text() for file in Path("results").rglob("*.tex"))
+
+
 def test_the_example_study_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (study,) = blocks(ROOT / "docs" / "reference" / "experiments.md", "toml")

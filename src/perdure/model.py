@@ -156,28 +156,31 @@ class Model(Reviewer):
                     event = Event.now("learn", first.name, source, by_model)
                     draft.apply(Teach(parts, event=event))
                     _warn_of_known_rows(lesson, before, first.name)
-                # The names are part of a lesson, but saved features come without their encoder.
-                is_taught = draft.state.version != before.version
-                is_asked = bool(declared) or names is not None
-                if is_asked or ((is_taught or pool is not None) and not first.is_features):
-                    is_own = declared or (is_asked and not is_taught)
-                    named = Event.now("describe", "the classes", source) if is_own else None
+
+                def noted(kind: str, name: str) -> Event | None:
+                    """One call makes one version, which its first change names."""
+                    is_first = draft.state.version == before.version
+                    return Event.now(kind, name, source) if is_first else None
+
+                has_encoder = not first.is_features  # The next lesson of texts catches up.
+                if declared or names is not None:
+                    named = noted("describe", "the classes")
                     draft.apply(
                         priors.describing(draft.state, self._device, declared, names, named)
                     )
+                elif has_encoder and (draft.state.version != before.version or pool is not None):
+                    draft.apply(priors.describing(draft.state, self._device))
                 if pool is not None:
-                    rows = (
-                        first if data is None else reader.read(pool, None, "ignored", teaching=True)
-                    )
-                    draft.apply(
-                        priors.pooling(draft.state, rows, Event.now("pool", rows.name, source))
-                    )
+                    rows = first
+                    if data is not None:
+                        rows = reader.read(pool, None, "ignored", teaching=True)
+                    draft.apply(priors.pooling(draft.state, rows, noted("pool", rows.name)))
                 comparison = None
                 if check is not None and before.labels and draft.state is not before:
                     checked = Encoded(reader.read(check, check_labels))
                     comparison = compare(before, draft.state, checked)
                     require_harmless(comparison, drop, checked.name)
-                return sample.report(before, draft.state, lesson, comparison)
+                return sample.report(before, draft.state, lesson, pool is not None, comparison)
 
     def _first_input(
         self, data: Data, labels: Labels, pool: Data, declared: dict[str, str], reading: Any

@@ -119,11 +119,11 @@ class Sample:
         before: State,
         after: State,
         lesson: Lesson | None,
+        had_pool: bool,
         check: Comparison | None = None,
     ) -> LessonReport:
         counts = dict.fromkeys(after.counts.keys() - before.counts, 0.0) | self._counts
         ordered = [(name, as_count(count)) for name, count in sorted(counts.items())]
-        pools = (x for x in after.history[len(before.history) :] if x.kind == "pool")
         report = LessonReport(
             {name: count for name, count in ordered if name not in before.counts},
             {name: count for name, count in ordered if name in before.counts},
@@ -132,7 +132,7 @@ class Sample:
             new=lesson.new if lesson else 0,
             known=lesson.known if lesson else 0,
             relabelled=lesson.relabelled if lesson else 0,
-            pool=after.pool * any(pools),
+            pool=after.pool * had_pool,
         )
         if self._rows and not after.multi_label:
             for name in _SCORED:
