@@ -107,7 +107,10 @@ class Exact(ClosedForm):
     def for_new_model(self, problem: Problem) -> Self:
         width, kinds = default_width(problem.n_features), {block.kind for block in problem.blocks}
         is_wide = problem.n_features >= NARROW and kinds <= {"numbers"}
-        feature_map = self.feature_map or ("square" if is_encoded(problem) or is_wide else "table")
+        feature_map = "relu" if is_encoded(problem) else "table"
+        if (is_encoded(problem) or is_wide) and not problem.multi_label:
+            feature_map = "square"
+        feature_map = self.feature_map or feature_map
         if feature_map == "square":
             width = min(width, SQUARE_WIDTH)
         elif feature_map == "table" and not (is_wide or "embedding" in kinds):
@@ -430,8 +433,8 @@ class ExactLearner(SummingLearner):
 
     def _sharpness(self) -> tuple[float, np.ndarray]:
         """The factor from the cosine's margins to logits, and what class sizes add to those."""
-        support = self._cosine.support
-        sharpness = calibration.sharpness(self.fit, int((support > 0).sum()))
+        support, has_pool = self._cosine.support, self.priors.pool_mean is not None
+        sharpness = calibration.sharpness(self.fit, int((support > 0).sum()), has_pool)
         return sharpness, calibration.log_priors(support) / sharpness
 
     def _fit_novelty(self) -> Novelty:

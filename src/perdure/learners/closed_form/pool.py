@@ -20,6 +20,8 @@ PENALTY = 0.4
 """For the fit with the pool, in units of the variance of φ."""
 NEIGHBOURS = 10
 ROUNDS = 5
+POWER = 1.5
+STEP = 1.0
 SPREAD = 0.65
 """How much of a row's label comes from its neighbours'."""
 BALANCE = 1.0
@@ -69,7 +71,7 @@ def pull(
         labels = _labelled(phi[:, probe], margins(plain), weight, lambda q: margins(refitted(q)))
     else:
         labels = guesses[:, known]
-    return np.asarray(refitted(labels).linear()[0] - plain.linear()[0])
+    return np.asarray(STEP * (refitted(labels).linear()[0] - plain.linear()[0]))
 
 
 def _labelled(
@@ -91,7 +93,7 @@ def _labelled(
         labels = own = _shares(own / (weight @ own + 1) ** BALANCE)
         for _ in range(5):
             labels = SPREAD * (graph @ labels) + (1 - SPREAD) * own
-        labels = _shares(labels**1.5)
+        labels = _shares(labels**POWER)
         logits = anchor + LATER * refitted(labels)
     return labels
 
