@@ -38,9 +38,9 @@ def learnt(x=None, y=None, names=None, weight=None, head="exact:width=200"):
     return learner
 
 
-def pooled(learner, x, guesses=None):
+def pooled(learner, x):
     learner = learner.fork()
-    learner.learn_pool(x, guesses)
+    learner.learn_pool(x)
     return learner
 
 
@@ -199,14 +199,6 @@ def test_what_a_person_teaches_later_outweighs_the_pool():
     assert learner.logits(pool[:1]).argmax() == 0
     learner.teach([examples(pool[:1], np.array([1]), 6)])
     assert learner.logits(pool[:1]).argmax() == 1
-
-
-def test_another_models_guesses_make_a_model_that_goes_on_learning():
-    (pool, y), (x, truth) = rows([40] * 5, 2, 1), rows([20] * 6, 1, 1)
-    learner = reloaded(pooled(learnt(), pool, 0.04 + 0.8 * np.eye(5)[y]))
-    assert accuracy(learner, x[:100], truth[:100]) > 0.95
-    learner.teach([examples(*rows([0] * 5 + [3], spread=1))])
-    assert accuracy(learner, x, truth) > 0.9
 
 
 def test_a_file_and_a_graph_answer_as_the_learner_does():

@@ -260,12 +260,8 @@ class Learner(ABC):
         """
         raise PerdureError(f"Only exact learns from names. This model is {self.settings}.")
 
-    def learn_pool(self, x: np.ndarray, guesses: np.ndarray | None = None) -> None:
-        """Learn from unlabelled rows, in place of the earlier pool. No rows drop it.
-
-        `guesses` are another model's probabilities [rows, outputs], to use in place of its own.
-        They may add outputs.
-        """
+    def learn_pool(self, x: np.ndarray) -> None:
+        """Learn from unlabelled rows, in place of the earlier pool. No rows drop it."""
         raise PerdureError(f"Only exact learns from a pool. This model is {self.settings}.")
 
     def absorb(self, other: Self, outputs: np.ndarray) -> None:

@@ -94,7 +94,7 @@ def sharpness(fit: Fit, classes: int, has_pool: bool) -> float:
     # Among hundreds of classes the ridge shows little signal even where the cosine is sure.
     crowded = max(classes / 100, 1) ** (0.27 * (1 - signal))
     # A pool widens the margins by more than it improves them, until taught rows replace it.
-    widened = 1 + has_pool * 0.7 / (1 + fit.examples / classes / 3)
+    widened = 1 + has_pool * 0.9 / (1 + fit.examples / classes / 3)
     return float(crowded / widened * np.exp(2.35 - 1.8 / classes + told * earned))
 
 

@@ -81,7 +81,6 @@ class Exact(ClosedForm):
         "names",
         "pool.pull",
         "pool.mean",
-        "pool.centres",
     }
     width: int | None = None
     stepped_ridge: bool = False
@@ -188,7 +187,7 @@ class ExactLearner(SummingLearner):
 
     def retained(self) -> list[str]:
         said = self._retained("and the sum of products of features over all")
-        if "names" in self.priors.rows:
+        if self.priors.names is not None:
             said.append("The features of the classes' names or descriptions.")
         if self.priors.pool_mean is not None:
             said.append("No row of the pool, only its mean and what it added to the weights.")
@@ -278,8 +277,8 @@ class ExactLearner(SummingLearner):
 
     @property
     def _known(self) -> np.ndarray:
-        described = self.priors.descriptions
-        return (self.counts > 0) | (described is not None and described.any(1))
+        names = self.priors.names
+        return (self.counts > 0) | (names is not None and names.any(1))
 
     def _before_priors(self, x: np.ndarray, outputs: int) -> None:
         if not self.reads_names:
@@ -293,35 +292,28 @@ class ExactLearner(SummingLearner):
 
     def describe(self, outputs: np.ndarray, x: np.ndarray, n_classes: int) -> None:
         self._before_priors(x := np.nan_to_num(x), n_classes)
-        names = self.priors.rows.get("names", np.zeros((len(self.counts), x.shape[1]))).copy()
+        known = self.priors.names
+        names = np.zeros((len(self.counts), x.shape[1])) if known is None else known.copy()
         names[outputs] = x
-        self.priors = self.priors.with_rows({"names": names})
+        self.priors = replace(self.priors, names=names if names.any() else None)
 
-    def learn_pool(self, x: np.ndarray, guesses: np.ndarray | None = None) -> None:
-        self.priors, self._derived = self.priors.without_pool(), Memo()
+    def learn_pool(self, x: np.ndarray) -> None:
+        self.priors, self._derived = Priors(self.priors.names), Memo()
         if not len(x):
             return
-        self._before_priors(x, 0 if guesses is None else guesses.shape[1])
+        self._before_priors(x, 0)
         if len(self.counts) > cosine.MAX_COMPARED:
             raise PerdureError(f"A pool can serve at most {cosine.MAX_COMPARED:,} classes.")
-        weight, rows = np.ones(len(x)), self.priors.rows
-        if guesses is not None:
-            guesses = ridge.padded(guesses.T, len(self.counts)).T
-            mass = guesses.sum(0)[:, None]
-            rows = rows | {"pool.centres": guesses.T @ x / np.where(mass > 0.01, mass, np.inf)}
-        elif self._known.sum() > 1:
-            weight = pool.familiarity(self.novelty(x))
-        else:  # With one class there is nothing to decide.
+        if self._known.sum() < 2:  # There is nothing to decide.
             return
+        weight = pool.familiarity(self.novelty(x))
         phi = np.empty((len(x), self.size), np.float32)
         for some in blocks(len(x), BLOCK_ROWS):
             phi[some] = self.features(x[some])
         mean = (weight.astype(np.float32) @ phi / weight.sum()).astype(float)
-        self.priors, self._derived = Priors(rows, mean), Memo()
-        pull = pool.pull(
-            self.fit, self._cosine, self._compared, self.layer.probe, phi, weight, guesses
-        )
-        self.priors, self._derived = self.priors.with_rows({"pool.pull": pull}), Memo()
+        self.priors, self._derived = replace(self.priors, pool_mean=mean), Memo()
+        pull = pool.pull(self.fit, self._cosine, self._compared, self.layer.probe, phi, weight)
+        self.priors, self._derived = replace(self.priors, pull=pull), Memo()
 
     # The solution
 
@@ -411,7 +403,7 @@ class ExactLearner(SummingLearner):
     def _compared(
         self, counts: np.ndarray, sums: np.ndarray, mean: np.ndarray, solution: ridge.Solution
     ) -> Cosine:
-        named = self.priors.descriptions is not None
+        named = self.priors.names is not None
         return Cosine.of(counts, sums, mean, solution, named, self.layer.probe)
 
     def _solve(self) -> Scorer:

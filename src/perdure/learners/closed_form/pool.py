@@ -18,15 +18,13 @@ POOL_WEIGHT = 0.5
 """What a familiar row of the pool counts as, beside a taught one."""
 PENALTY = 0.4
 """For the fit with the pool, in units of the variance of φ."""
-NEIGHBOURS = 10
+NEIGHBOURS = 7
 ROUNDS = 5
-POWER = 1.5
-STEP = 1.0
+OVERSHOOT = 1.25
+"""The ridge shrinks what the pool shows, so its pull is taken a little further."""
 SPREAD = 0.65
 """How much of a row's label comes from its neighbours'."""
-BALANCE = 1.0
-"""The power by which a class that takes more than its share of the pool is held back."""
-FIRST, LATER = 1.2, 6.0
+FIRST, LATER = 1.2, 8.0
 """The weights in a row's logits of the model's own margins, standardised, and of the last fit's."""
 
 
@@ -42,7 +40,6 @@ def pull(
     probe: slice,
     phi: np.ndarray,
     weight: np.ndarray,
-    guesses: np.ndarray | None,
 ) -> np.ndarray:
     """What the weights of `plain` would gain if the float32 rows `phi` were taught too.
 
@@ -67,11 +64,8 @@ def pull(
         weights, bias = readout.linear()
         return np.asarray(phi @ weights[known].T.astype(np.float32) + bias[known])
 
-    if guesses is None:
-        labels = _labelled(phi[:, probe], margins(plain), weight, lambda q: margins(refitted(q)))
-    else:
-        labels = guesses[:, known]
-    return np.asarray(STEP * (refitted(labels).linear()[0] - plain.linear()[0]))
+    labels = _labelled(phi[:, probe], margins(plain), weight, lambda q: margins(refitted(q)))
+    return np.asarray(OVERSHOOT * (refitted(labels).linear()[0] - plain.linear()[0]))
 
 
 def _labelled(
@@ -90,10 +84,11 @@ def _labelled(
     logits = anchor = FIRST * margins / (margins.std() + 1e-12)
     for _ in range(ROUNDS):
         own = _shares(np.exp(logits - logits.max(1, keepdims=True)))
-        labels = own = _shares(own / (weight @ own + 1) ** BALANCE)
+        # A class that takes much of the pool is held back, though not until all are equal.
+        labels = own = _shares(own / (weight @ own + 1))
         for _ in range(5):
             labels = SPREAD * (graph @ labels) + (1 - SPREAD) * own
-        labels = _shares(labels**POWER)
+        labels = _shares(labels**2.2)
         logits = anchor + LATER * refitted(labels)
     return labels
 
