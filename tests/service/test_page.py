@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import threading
+import time
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,11 +21,12 @@ from service.serving import blobs, picture_folder, post, running, text_model
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 MARKUP = '<img src=x onerror="document.title=1"><b>'
+RELEASED = Path(__file__).parents[1] / "released"
 PHONE = {"width": 360, "height": 700}
 
 pytestmark = [
     pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="No Chromium."),
-    pytest.mark.filterwarnings("ignore:Cut texts"),
+    pytest.mark.filterwarnings("ignore:Cut texts", "ignore:The encoder does not know the script"),
 ]
 expect.set_options(timeout=20_000)
 
@@ -219,6 +222,7 @@ def test_pictures_on_a_phone(page, path, tmp_path, picture_encoder):
         page.get_by_label("Picture").set_input_files(pool / "red0.png")
         guess = Model.load(path).predict([pool / "red0.png"])
         expect(page.locator(".verdict .figure")).to_have_text(guess)
+        expect(page.locator(".regions i")).to_have_count(16)
         assert_fits(page)
         files = page.evaluate_handle(
             """bytes => {
@@ -287,6 +291,7 @@ def test_a_table_has_a_form(page, path, tmp_path):
         page.get_by_label("size").fill("8.5")
         page.get_by_label("skin").fill("hard")
         expect(page.locator(".verdict .figure")).to_have_text("melon")
+        expect(page.locator(".why .options li")).to_have_count(2)
 
 
 def test_no_key_is_lost_while_labels_are_saved(page, path, tmp_path):
@@ -360,17 +365,73 @@ def test_labels_are_reviewed_and_the_held_out_names_offered(page, path, tmp_path
         expect(page.locator(".lacking .name")).to_have_text(["class a", "class c"])
         expect(page.locator(".held-out .figure")).to_contain_text(re.compile(r"^[23]\d"))
 
+        post(client, "/guess", inputs=x[:3].tolist())
         post(client, "/predict", inputs=x[:7].tolist())
+        assert sum(minute["answers"] for minute in client.get("/timeline").json()["minutes"]) == 7
         visit(page, "Metrics")
         titles = ["Answers", "Unknown", "Novelty", "Latency", "Labels", "Feedback", "Accuracy"]
         expect(page.locator(".charts h2")).to_contain_text(titles)
         assert "NaN" not in page.inner_html(".charts")
 
+        now = time.time() // 60 * 60
+        minute = {
+            "answers": 8,
+            "unknown": 2,
+            "labels": 0,
+            "agreed": 0,
+            "teacher": 6,
+            "agreement": 1,
+        }
+        minutes = [
+            minute | {"time": now - 120},
+            minute | {"time": now, "teacher": 2, "agreement": 0.9},
+        ]
+        page.route(
+            "**/timeline",
+            lambda one: one.fulfill(json={"minutes": minutes, "checks": [], "sources": []}),
+        )
+        page.reload()
+        for title, figure in (("Unknown", "25%"), ("locally", "75%"), ("with the teacher", "90%")):
+            card = page.locator(".charts .card", has=page.get_by_role("heading", name=title))
+            expect(card.locator(".figure")).to_contain_text(figure)
+            expect(card.locator(".curve")).to_have_attribute("d", re.compile("^M[^L]+L[^L]+$"))
+
+
+def test_a_releases_labels_carry_over_and_an_example_is_corrected_from_an_answer(page, tmp_path):
+    folder = shutil.copytree(RELEASED / "served", tmp_path / "served")
+    path, pool, reading = (
+        folder / "model.perdure",
+        folder / "pool.csv",
+        {"encoder": str(RELEASED / "data" / "text-encoder")},
+    )
+    with running(path, pool=pool, **reading) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".progress")).to_contain_text("3of 8, 1 skipped")
+        visit(page, "Review")
+        expect(page.locator(".given > :first-child")).to_have_text(
+            ["funds", "coffee_shop", "coffee_shop", "Skipped"]
+        )
+        expect(page.locator(".given small").first).to_contain_text("the page · ")
+
+        visit(page, "Try")
+        page.keyboard.type(text := "😀 where is the cafe")
+        (why,) = Model.load(path).explain([text], examples=pool, **reading)
+        expect(page.locator(".why h2").first).to_have_text(f"Why {why.best}, and not {why.rival}")
+        expect(page.locator(".words")).to_have_text(text)
+        expect(page.locator(".words mark")).to_have_text(text.split())
+        example = page.locator(".why .labelled > li").first
+        expect(example.locator(".item")).to_have_text(why.examples[0].cells[0])
+        example.get_by_role("button", name="Change").click()
+        page.keyboard.type("funds\n")
+        expect(page.locator(".way-back")).to_contain_text("Changed coffee_shop to funds")
+    (row,) = Model.load(path).labels(list(why.examples[0].cells), **reading)
+    assert (row.label, row.replaced) == ("funds", "coffee_shop")
+
 
 def test_a_clean_digit_is_familiar(page, path, tmp_path):
     digits = load_digits()
     model = Model(scaling="rows", width=256)
-    model.learn(digits.data[:300] / 16, digits.target[:300])
+    model.learn(digits.data[::7] / 16, digits.target[::7])  # From all the writers.
     model.save(path)
     np.savez(pool := tmp_path / "pool.npz", x=digits.data[300:330] / 16)
 

@@ -1,16 +1,22 @@
 """Labelling a pool over HTTP."""
 
+import copy
 import csv
 import io
+import threading
 
 import numpy as np
 import pytest
+from inputs.tiny_encoders import text_folder
 
+from perdure.core import changes
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import create_app
 from perdure.service import pool as pools
-from service.serving import blobs, eventually, numbers_model, post, running
+from perdure.service.live import LiveModel
+from perdure.store import journal
+from service.serving import blobs, eventually, numbers_model, post, running, text_model
 
 COLUMNS = list("uvwxyz")
 
@@ -201,3 +207,94 @@ def test_a_pool_past_the_limit_is_reported_and_answers_go_on(numbers, pool, monk
         assert "59 rows" in eventually(lambda: client.get("/overview").json()["pool"]["error"])
         assert client.get("/pool/next").status_code == 409
         post(client, "/predict", inputs=[[0.0] * 6])
+
+
+@pytest.fixture
+def texts(tmp_path):
+    words = ["my card is lost", "transfer the money", "where is the cafe"]
+    lines = [f"{one} {other}" for one in words for other in " ".join(words).split()]
+    (file := tmp_path / "texts.csv").write_text("\n".join(["text", *dict.fromkeys(lines)]))
+    return file
+
+
+def guesses(client, texts):
+    answers = post(client, "/guess", inputs=texts)["answers"]
+    return [
+        [x["confidence"] for x in sorted(one["ranking"], key=lambda x: x["label"])]
+        for one in answers
+    ]
+
+
+def test_it_learns_from_the_pool_while_labels_go_on(path, texts, text_encoder, monkeypatch):
+    text_model(path, text_encoder)
+    begun, go_on, made = threading.Event(), threading.Event(), changes.Pool.made
+
+    def slow(change, state):
+        begun.set()
+        assert go_on.wait(60)
+        return made(change, state)
+
+    monkeypatch.setattr(changes.Pool, "made", slow)
+    questions = ["lost money", "the card", "where is it"]
+    with running(path, pool=texts) as client:
+        assert begun.wait(60)
+        for item, label in zip(upcoming(client), ["card", "cafe"], strict=False):
+            outcome = post(client, "/pool/label", items=[item["id"]], labels=[label])
+        expected = Model.load(path)
+        without = expected.predict_proba(questions)
+        go_on.set()
+        with_pool = copy.copy(expected)
+        with_pool.learn(pool=texts)
+        assert not np.allclose(with_pool.predict_proba(questions), without, atol=1e-3)
+        eventually(
+            lambda: np.allclose(
+                guesses(client, questions), with_pool.predict_proba(questions), atol=1e-4
+            )
+        )
+        assert state(client)["version"] == outcome["version"]
+        post(client, "/revert", version=outcome["version"])
+    assert Model.load(path).info()["classes"] == {"card": 4, "money": 3}
+
+
+def test_the_pool_is_encoded_again_for_another_encoder(path, texts, text_encoder, tmp_path):
+    with running(text_model(path, text_encoder), pool=texts, encoder=str(text_encoder)) as client:
+        item = upcoming(client)[0]
+        post(client, "/pool/label", items=[item["id"]], labels=["card"])
+        other = Model(width=64)
+        other.learn(
+            [item["text"], "money"],
+            ["new", "money"],
+            encoder=str(text_folder(tmp_path / "other", seed=1)),
+        )
+        other.save(tmp_path / "other.perdure")
+        eventually(lambda: not journal.path_for(path).exists())
+        (tmp_path / "other.perdure").replace(path)
+        eventually(lambda: state(client)["examples"] == 2)
+        (now,) = listed(client)
+    assert (now["id"], now["labels"], now["label"]) == (item["id"], ["new"], "new")
+
+
+def test_explanations_are_those_of_the_command(path, text_encoder):
+    with running(text_model(path, text_encoder), read_only=True) as client:
+        found = post(client, "/explain", inputs=["where is my money", ""])["explanations"]
+        post(client, "/explain", status=422, inputs=["card"] * 11)
+    (why,) = Model.load(path).explain(["where is my money"])
+    assert (found[0]["label"], found[0]["because"]) == (why.label, why.because)
+    assert [one["weight"] for one in found[0]["reasons"]] == pytest.approx(
+        [x.weight for x in why.reasons], abs=1e-5
+    )
+    assert (found[0]["examples"], found[1]["label"]) == ([], None)
+
+
+def test_a_calibrated_model_does_not_learn_from_the_pool(path, texts, text_encoder):
+    model = Model.load(text_model(path, text_encoder))
+    live = LiveModel(path, model, "cpu", False)
+    items = pools.Pool(model.read(texts, None, "ignored"), texts, lambda: True)
+    held_out = [f"{word} {n}" for word in ("card", "money") for n in range(15)]
+    live.submit(lambda one: one.calibrate(held_out, [x.split()[0] for x in held_out])).result()
+    pools.SelfTraining(live).renew(items)
+    assert live.model.state.pool == 0
+    live.submit(lambda one: one.learn(["the cafe"], ["cafe"])).result()
+    pools.SelfTraining(live).renew(items)
+    assert live.model.state.pool == len(items.keys)
+    live.close()

@@ -117,7 +117,7 @@ def create_app(
         app.include_router(routes.answering(served, batcher, monitor, cascade))
         app.include_router(routes.teaching(to_teach, reading))
         add_page(app, served, to_teach, labelling, held_out, grey)
-        app.include_router(explaining(served, labelling))
+        app.include_router(explaining(served, batcher, labelling))
         if live and label_studio:
             app.include_router(ml_backend(live, label_studio, reading, monitor))
         app.add_middleware(_Timing, monitor=monitor)

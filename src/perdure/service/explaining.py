@@ -1,4 +1,4 @@
-"""`POST /explain`: what `perdure explain` finds, with the pool's labelled items as the examples."""
+"""Trying an input: the model's own guess, and what `perdure explain` finds for it."""
 
 from contextlib import suppress
 from threading import BoundedSemaphore
@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field
 from perdure.data.memory_source import Inline
 from perdure.errors import PerdureError
 from perdure.service import bodies
-from perdure.service.labelling import Item, Labelling
+from perdure.service.batching import Batcher
+from perdure.service.labelling import RANKED, Item, Labelling
 from perdure.service.limits import too_many
 from perdure.service.notices import noticing
-from perdure.service.schemas import Input, Inputs
+from perdure.service.schemas import Input, Inputs, Predictions
 from perdure.service.served import Served
 
 MAX_EXPLAINED = 10
@@ -48,8 +49,15 @@ class Explanations(BaseModel):
     notices: list[str]
 
 
-def explaining(served: Served, labelling: Labelling | None) -> APIRouter:
+def explaining(served: Served, batcher: Batcher, labelling: Labelling | None) -> APIRouter:
     router, places = APIRouter(tags=["answering"]), BoundedSemaphore(MAX_AT_ONCE)
+
+    @router.post("/guess", openapi_extra=bodies.described(Inputs))
+    async def guess(request: Request) -> Predictions:
+        """As `/predict`, but no teacher is asked and no metric counts it."""
+        _, inputs = await bodies.read(request, Inputs)
+        scores, notices = await batcher.scores(bodies.with_pictures(inputs, served.summary()))
+        return Predictions(answers=[one.answer(RANKED) for one in scores], notices=notices)
 
     @router.post("/explain", openapi_extra=bodies.described(Inputs))
     async def explain(request: Request) -> Explanations:

@@ -368,7 +368,7 @@ class Backend:
             options = {} if model.state else self._reading | {"multi_label": multiple}
             options["spellings"] = choices.spellings
             data, labels = zip(*pairs, strict=True)
-            lesson = model.read(Inline(data), list(labels), teaching=True, **options)
+            lesson = model.read(Inline(data), list(labels), "required", teaching=True, **options)
             model.learn(replace(lesson, name=SOURCE), source=source)
 
 

@@ -33,7 +33,6 @@ from perdure.service.pool import Places, Pool, Sampler, SelfTraining
 from perdure.service.routes import Key, outcome_of, receipt_of
 from perdure.service.schemas import Answer, Body, HeldOutState, Outcome, Ranked, Summary
 from perdure.service.served import Served, scored
-from perdure.store.model_file import Notes
 from perdure_runtime.cells import column_key
 
 PAGE = Path(__file__).with_name("page")
@@ -223,14 +222,14 @@ class Labelling:
             ready=True,
             encoded=1,
             size=len(view.is_skipped),
-            labelled=np.count_nonzero(view.taught.label),
-            skipped=np.count_nonzero(view.is_skipped),
+            labelled=int(np.count_nonzero(view.taught.label)),
+            skipped=int(np.count_nonzero(view.is_skipped)),
         )
 
     def next(self, first: list[str]) -> Items:
         view = self._view()
         places = view.sampler.next(view.state, view.is_open, view.pool.find(first))
-        return Items(items=self.items(places), total=np.count_nonzero(view.is_open))
+        return Items(items=self.items(places), total=int(np.count_nonzero(view.is_open)))
 
     def groups(self) -> list[Items]:
         view = self._view()
@@ -304,7 +303,7 @@ class Labelling:
 
     # Changing
 
-    def label(self, model: Model, body: Labelled, notes: Notes) -> object:
+    def label(self, model: Model, body: Labelled, notes: dict[str, Any]) -> object:
         view = self._view(model)
         pool, state, places = view.pool, view.state, sorted(view.pool.find(body.items))
         if body.labels is None:
@@ -334,7 +333,7 @@ class Labelling:
         request.notices.warn()
         return names_of(meant or ())
 
-    def reopen(self, model: Model, which: Chosen | Filter, notes: Notes) -> None:
+    def reopen(self, model: Model, which: Chosen | Filter, notes: dict[str, Any]) -> None:
         """Take out the items' labels, and forget that they were skipped."""
         view = self._view(model)
         places = (
@@ -347,7 +346,7 @@ class Labelling:
             columns = {} if view.state.description.identifies_rows else listed
             model.undo(view.pool.source(held, **columns), source=SOURCE)
 
-    def _unskipped(self, items: list[str]) -> Notes:
+    def _unskipped(self, items: list[str]) -> dict[str, Any]:
         skips = self._live.notes.get(_SKIPPED, {})
         return {_SKIPPED: dict.fromkeys(one for one in items if one in skips)}
 

@@ -16,7 +16,7 @@ from perdure.analysis.answers import novelty_or_none
 from perdure.analysis.batches import pictures_of
 from perdure.analysis.suggest import sureness_of
 from perdure.core import changes
-from perdure.core.calibration import recheck_calibration
+from perdure.core.calibration import recheck_calibration, staleness
 from perdure.core.priors import MAX_POOL_ROWS
 from perdure.core.record import row_keys
 from perdure.core.state import State
@@ -251,6 +251,8 @@ class SelfTraining:
 
     def _is_due(self, state: State) -> bool:
         if not (state.description.encoder and state.learner.reads_names and state.predicted):
+            return False
+        if state.calibration.rows and not staleness(state):  # A new pool would void it.
             return False
         if not (learnt := self._learnt) or (learnt.pool, learnt.names) != (state.pool, state.names):
             return True

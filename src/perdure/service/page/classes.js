@@ -6,7 +6,9 @@ import { ask, bar, button, counted, fill, h, heading, number, percent } from "./
 
 const CLASSES_SHOWN = 200;
 
-function accuracyChart(points) {
+function accuracyChart(measured) {
+  // After labels were taken back, the curve goes on from there.
+  const points = measured.reduce((kept, point) => [...kept.filter(([examples]) => examples < point[0]), point], []);
   const low = Math.min(0.8, Math.floor(5 * Math.min(...points.map(([, share]) => share))) / 5);
   return lineChart("Held-out accuracy against examples taught", points, { low, high: 1, sayX: (n) => counted(n, "example"), sayY: percent });
 }

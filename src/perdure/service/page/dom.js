@@ -16,7 +16,7 @@ export function h(selector, ...parts) {
 }
 
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(2).filter((child) => child !== false && child != null));
+  node.replaceChildren(...children.flat(Infinity).filter((child) => child !== false && child != null));
   return node;
 }
 

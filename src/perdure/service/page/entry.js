@@ -4,7 +4,7 @@ import { button, fill, h } from "./dom.js";
 
 const PAD = 256;
 const FINE = 16;
-const [DIGIT_WIDTH, DIGIT_INK] = [0.58, 0.3];
+const [DIGIT_WIDTH, DIGIT_INK] = [0.54, 0.3];
 const ROUND = { lineCap: "round", lineJoin: "round" };
 const sum = (numbers) => numbers.reduce((total, one) => total + one, 0);
 

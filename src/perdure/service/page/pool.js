@@ -87,6 +87,7 @@ export function labelledRow(item, last) {
     fill(editing, choice.node, cancel).hidden = false;
     choice.show(item);
     choice.input.focus();
+    choice.input.scrollIntoView({ block: "nearest" });
   }
 
   const remove = () => last.change(() => reopen([id]), ["Removed ", h("b", was)], undo);

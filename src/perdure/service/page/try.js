@@ -60,7 +60,7 @@ export function tryScreen() {
     const asked = input;
     if (asked === null) return say("The ranking and the novelty appear here.");
     if (!server.state.classes.length) return say("The model has no class yet. Name this one.", true);
-    const { answers, notices, message } = await call("predict", { inputs: [asked], top: 5 }).catch((error) => error);
+    const { answers, notices, message } = await call("guess", { inputs: [asked] }).catch((error) => error);
     if (asked !== input) return;
     if (!answers) return say(message);
     const [answer] = answers;
