@@ -147,6 +147,8 @@ class Model(Reviewer):
             source, by_model = source or asked.source, True
         with self._writing:
             first = self._first_input(data, labels, pool, declared, reading)
+            if self._state:
+                _refuse_late_id(self._state, first.description)
             with self._changing(before := self.state_for(first.description)) as draft:
                 lesson, sample, reader = None, Sample(), self.holding(before)
                 if data is not None:
@@ -155,7 +157,7 @@ class Model(Reviewer):
                     parts = sample.watching(_admitted(lesson, before, declared, closed, force))
                     event = Event.now("learn", first.name, source, by_model)
                     draft.apply(Teach(parts, event=event))
-                    _warn_of_known_rows(lesson, before, first.name)
+                    _warn_of_known_rows(lesson, before, draft.state, first.name, force)
 
                 def noted(kind: str, name: str) -> Event | None:
                     """One call makes one version, which its first change names."""
@@ -228,6 +230,7 @@ class Model(Reviewer):
         """
         with self._changing() as draft:
             rows = self.read(data, labels, "optional", **reading)
+            rows.require_ids()
             return draft.undo(rows, Event.now("undo", rows.name, source), force)
 
     def erase(
@@ -246,6 +249,7 @@ class Model(Reviewer):
         """
         with self._changing(self._settled) as draft:
             rows = self.read(data, labels, "optional", **reading)
+            rows.require_ids()
             version, event = draft.state.version, Event.now("erase", rows.name, source)
             counts = draft.undo(rows, event, force)
             if draft.state.version == version:
@@ -300,6 +304,7 @@ class Model(Reviewer):
         """
         span = since and moment(since), until and moment(until, is_end=True)
         rows = self.read(data, None, "ignored", **reading)
+        rows.require_ids()
         return TaughtRows(self._settled, rows, source, span[0] or None, span[1] or None)
 
     def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:
@@ -416,6 +421,14 @@ class Model(Reviewer):
         return type(self)(device=self._device, progress=self.progress, **self._keywords)
 
 
+def _refuse_late_id(state: State, description: InputDescription) -> None:
+    if description.id and not state.description.id and state.record.examples:
+        raise PerdureError(
+            "The model was taught rows without an id, and would count them again with one. Leave "
+            "out --id, undo those rows first, or start a new model."
+        )
+
+
 def _admitted(
     parts: Iterable[Part], state: State, declared: Mapping[str, str], closed: bool, force: bool
 ) -> Iterator[Part]:
@@ -431,10 +444,18 @@ def _admitted(
         yield part
 
 
-def _warn_of_known_rows(lesson: Lesson, state: State, name: str) -> None:
-    if lesson.known and not (lesson.new or lesson.relabelled or lesson.confirmed):
+def _warn_of_known_rows(
+    lesson: Lesson, before: State, after: State, name: str, force: bool
+) -> None:
+    if after.version == before.version:
         warn(f"The rows of {name} were already taught, so they were left out.")
-    elif (lesson.known or lesson.relabelled) and not state.learner.keeps_sums:
+    elif not (force or after.description.identifies_rows) and 2 * lesson.repeated > lesson.new > 1:
+        warn(
+            f"{lesson.repeated:,} rows of {name} look like taught ones, and were added to them, "
+            "since rows without an id may be alike. If they are the same rows, `revert` and teach "
+            "only the new ones, or start a model with --id."
+        )
+    elif (lesson.known or lesson.relabelled) and not after.learner.keeps_sums:
         warn(
             f"A network cannot subtract. It was trained once more on {lesson.known:,} known rows, "
             f"and on {lesson.relabelled:,} under a new label. What it learnt or keeps under an old "

@@ -164,6 +164,22 @@ def test_a_backup_that_is_copied_back_is_the_model(is_older, copy, numbers, tmp_
     assert (examples(numbers), [x.read_bytes() for x in aside(numbers)]) == (31, [content])
 
 
+def test_a_services_own_copy_that_is_copied_back_is_the_model(numbers):
+    served = Served(numbers).teach(1)
+    backup = served.live.copy()
+    served.teach(2, 3)
+    numbers.write_bytes(backup)
+    with pytest.warns(PerdureWarning, match="follows another version"):
+        assert examples(numbers) == 31
+
+
+def test_a_cap_that_is_no_number_is_named_before_anything_changes(numbers, monkeypatch):
+    monkeypatch.setenv("PERDURE_HISTORY_BYTES", "1GB")
+    with pytest.raises(PerdureError, match="must be a number of bytes"):
+        edit(numbers, 1)
+    assert examples(numbers) == 30
+
+
 def test_a_copy_of_both_files_has_the_journals_lessons(numbers, tmp_path):
     Served(numbers).teach(1, 2)
     (tmp_path / "copy").mkdir()

@@ -1,10 +1,12 @@
 """A row counts once, its last label wins, and any taught row can be found and undone."""
 
 import json
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from inputs import tiny_encoders
 from inputs.samples import picture
@@ -127,6 +129,77 @@ def test_rows_without_identity_add_up_unless_a_whole_sheet_comes_again():
     assert rows_of(model.learn(x[:1] + 1, ["b"])) == (1, 0, 0)
     model.undo(x[10:12], y[10:12])
     assert model.info()["examples"] == 80
+
+
+def test_a_sheet_that_was_saved_by_another_program_has_the_same_rows(tmp_path):
+    numbers = np.random.default_rng(0).normal(size=(40, 2))
+    frame = pd.DataFrame({"long": numbers[:, 0] * 1e3, "zero": numbers[:, 1].round()})
+    frame["gap"] = np.where(numbers[:, 0] > 1, -np.nan, 1e12 + np.arange(40))
+    frame["city"], frame["label"] = ["Oslo", "Lima"] * 20, ["a", "b", "b", "a"] * 10
+    model = Model(width=16)
+    model.learn(frame)
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    frame.to_csv(tmp_path / "a.csv", index=False, float_format="%.15g")
+    for again in (tmp_path / "a.xlsx", tmp_path / "a.csv", pd.read_csv(tmp_path / "a.csv")):
+        assert rows_of(model.learn(again)) == (0, 40, 0)
+    for column, other in (("long", frame.long * (1 + 1e-7)), ("gap", frame.gap + 1)):
+        rows = frame.assign(**{column: other}).dropna()
+        assert not any(row.label for row in model.labels(rows))
+
+
+def test_a_text_is_the_same_row_whatever_ends_its_lines(texts):
+    model = texts()
+    model.learn(["my card\r\nis lost"], ["card"])
+    assert rows_of(model.learn(["my card\nis lost"], ["money"])) == (0, 0, 1)
+
+
+def test_one_of_two_rows_that_look_alike_is_corrected():
+    x, y = np.array([[1.0], [1], [2], [3], [4]]), [*"aabbb"]
+    model = Model(width=8)
+    model.learn(x, y)
+    assert rows_of(model.learn(x, [*"abbbb"])) == (0, 4, 1)
+    assert model.info()["classes"] == {"a": 1, "b": 4}
+    with pytest.warns(PerdureWarning, match="4 rows of the array look like taught ones"):
+        assert rows_of(model.learn(x[:4], y[:4])) == (4, 0, 0)
+
+
+def test_undoing_a_row_without_labels_leaves_one_that_looks_like_it():
+    model = Model(width=8)
+    model.learn([[1.0], [1.0], [2.0]], [["a"], [], ["a"]], multi_label=True)
+    model.undo([[1.0]], [[]])
+    assert (model.info()["classes"], model.info()["examples"]) == ({"a": 2}, 2)
+
+
+def test_rows_with_and_without_ids_are_never_mixed():
+    rows = [{"id": n, "size": n % 3, "label": "ab"[n % 2]} for n in range(6)]
+    plain, known = Model("ncm", scaling="none"), Model("ncm", scaling="none")
+    plain.learn(rows)
+    known.learn(rows, id="id")
+    with pytest.raises(PerdureError, match="taught rows without an id"):
+        plain.learn(rows, id="id")
+    with pytest.raises(PerdureError, match="only one knows its rows by an id"):
+        known.merge(plain)
+    for call in (known.labels, known.undo, known.erase):
+        with pytest.raises(PerdureError, match="lacks the column 'id'"):
+            call([{"size": 1}])
+    plain.undo(rows)
+    assert rows_of(plain.learn(rows, id="id")) == (6, 0, 0)
+
+
+def test_a_source_that_changes_its_mind_still_names_the_label_that_it_replaced(texts):
+    model = texts()
+    model.learn(["cafe"], ["card"])
+    for label in ("money", "cafe"):
+        model.learn(["cafe", "the cafe"], [label] * 2, source="agent-7")
+    assert [row.replaced for row in model.labels(["cafe", "the cafe"])] == ["card", None]
+
+
+def test_a_new_weight_is_not_called_left_out(texts):
+    model = texts()
+    model.learn(["cafe"], ["card"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*left out")
+        assert model.learn(["cafe"], ["card"], sample_weight=[3]).examples == 2
 
 
 def test_undo_takes_any_taught_rows_and_names_one_that_was_not(perdure, texts):

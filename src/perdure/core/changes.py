@@ -159,7 +159,7 @@ class Teach(Change, frozen=True):
             counts=dict(zip(names, map(as_count, left.tolist()), strict=True)),
             examples=as_count(max(state.examples + tally.taught.total() - tally.undone.total(), 0)),
             dropped=state.dropped.difference(compress(names, gained)),
-            record=tally.record(state.record, len(state.history)),
+            record=tally.record(state, self.event.source if self.event else ""),
             old_lessons=state.old_lessons + ((self.old_lesson,) if self.old_lesson else ()),
         )
         gone = {name for name, n in after.counts.items() if not n} - state.descriptions.keys()
@@ -214,9 +214,12 @@ class _Tally:
         named = list(compress(labels or [], held))
         return examples_of(features, named, part.weights[held], self.outputs, self._multi_label)
 
-    def record(self, before: Record, lesson: int) -> Record:
-        keys, weights = np.concatenate(self._keys), np.concatenate(self._weights)
-        return before.changed(self.removed, keys, self._labels, weights, lesson)
+    def record(self, state: State, source: str) -> Record:
+        def is_same_source(lesson: int) -> bool:
+            return bool(source) and state.history[lesson].source == source
+
+        rows = np.concatenate(self._keys), self._labels, np.concatenate(self._weights)
+        return state.record.changed(self.removed, *rows, len(state.history), is_same_source)
 
 
 def _take_in(
@@ -401,6 +404,8 @@ class Merge(Change, frozen=True):
         other.require_whole()
         if why := state.description.difference(other.description):
             raise PerdureError(f"These models cannot be merged: {why}.")
+        if bool(state.description.id) != bool(other.description.id):
+            raise PerdureError("These models cannot be merged: only one knows its rows by an id.")
         # A class that either has renamed goes by its new name, unless both names are classes.
         for old in state.names:
             if (new := other.spellings.get(old, old)) not in state.counts:

@@ -3,9 +3,10 @@
 Only the rows that differ from the record are encoded. docs/concepts/record.md has the rules.
 """
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress, count
+from itertools import chain, compress, count
 from typing import NamedTuple
 
 import numpy as np
@@ -90,20 +91,22 @@ class Sheet:
 
     def features(self, wanted: Sequence[Row]) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of `wanted`, which are in the order of the data, and their features."""
+        if not wanted:
+            return
         numbers, done = np.array([row.number for row in wanted]), 0
-        runs = iter(self._numbered() if self._kept is None else self._kept)
-        while done < len(wanted):
-            first, rows = next(runs, (0, None))
-            stop = 0 if rows is None else int(numbers.searchsorted(first + len(rows)))
-            picked = None if rows is None else rows.take(numbers[done:stop] - first)
-            if picked is None or (
-                self._kept is None
-                and row_keys(self.source, picked).tolist() != [x.key for x in wanted[done:stop]]
-            ):
-                raise PerdureError(f"{self.source.name} changed while it was being read.")
-            if stop > done:
-                yield slice(done, stop), self.source.featurise(picked)
+        for first, rows in self._numbered() if self._kept is None else self._kept:
+            stop = int(numbers.searchsorted(first + len(rows)))
+            if stop == done:
+                continue
+            picked, expected = rows.take(numbers[done:stop] - first), wanted[done:stop]
+            is_reread = self._kept is None
+            if is_reread and row_keys(self.source, picked).tolist() != [x.key for x in expected]:
+                break
+            yield slice(done, stop), self.source.featurise(picked)
             done = stop
+            if done == len(wanted):
+                return
+        raise PerdureError(f"{self.source.name} changed while it was being read.")
 
     def parts(self, steps: Iterable[Step], recorded: bool = True) -> Iterator[Part]:
         ordered = sorted(steps, key=lambda step: step.row.number)
@@ -139,7 +142,6 @@ class Lesson:
     Attributes:
         new, known, relabelled: how many rows were which, once the parts have been taken.
         repeated: how many of the new rows look like taught ones, and add up.
-        confirmed: how many of the known ones had their label from a language model until now.
     """
 
     def __init__(
@@ -153,13 +155,21 @@ class Lesson:
         self._state, self._sheet = state, Sheet(source, state)
         self._adds_up, self._by_model = adds_up, by_model
         self._has_identity = state.description.identifies_rows and not anonymous
-        self.new = self.known = self.relabelled = self.repeated = self.confirmed = 0
+        self.new = self.known = self.relabelled = self.repeated = 0
 
     def __iter__(self) -> Iterator[Part]:
-        state, sheet, has_identity = self._state, self._sheet, self._has_identity
+        yield from self._new_rows()
+        if not (self.new or self._sheet.held):
+            raise PerdureError("The lesson has no row to learn: every weight is zero.")
+        if self._sheet.held:
+            yield from self._held_rows()
+
+    def _new_rows(self) -> Iterator[Part]:
+        """Those that the record lacks are taught as they are read. The others are held back."""
+        sheet = self._sheet
         for first, rows, keys in sheet:
-            is_known = state.record.holds(keys)
-            if self._adds_up and not has_identity:
+            is_known = self._state.record.holds(keys)
+            if self._adds_up and not self._has_identity:
                 self.repeated += int(is_known.sum())
                 is_known[:] = False
             sheet.hold(first, rows, keys, is_known)
@@ -168,75 +178,87 @@ class Lesson:
                 labels = [names or () for names in sheet.labels(new)]
                 features = sheet.source.featurise(new)
                 yield Part(features, np.array(_weights(new)), keys[~is_known], labels)
-        if not (self.new or sheet.held):
-            raise PerdureError("The lesson has no row to learn: every weight is zero.")
-        if not sheet.held:
-            return
+
+    def _held_rows(self) -> Iterator[Part]:
+        state, sheet = self._state, self._sheet
         found, grown = state.record.find(sheet.keys), set[int]()
         found = found.take(found.weight > 0)
-        if not has_identity:
+        if not self._has_identity:
             grown = _grown_lessons(state, found, sheet.held)
             found = found.take(np.isin(found.lesson, [*grown]))
-        steps, unchanged = self._steps(found)
+        taught = _weights_by_key(state, found)
+        pairs = zip(found.key.tolist(), found.lesson.tolist(), strict=True)
+        from_people = {key for key, lesson in pairs if not state.history[lesson].by_model}
+        steps, unchanged = list[Step](), list[Step]()
+        for key, rows in sheet.held.items():
+            if self._by_model and key in from_people:
+                self.known += len(rows)
+                continue
+            if self._adds_up and taught[key].keys() == {row.label for row in rows}:
+                taught[key].clear()
+            is_confirmed = not self._by_model and key not in from_people
+            for step in self._replacing(rows, taught[key]):
+                # A person who confirms a model's label makes it their own.
+                is_needed = step.label != step.was or is_confirmed
+                (steps if is_needed else unchanged).append(step)
         if not state.learner.keeps_sums and (self.new or steps):
             steps += unchanged  # A network that saw only the new rows would forget the others.
         yield from sheet.parts(steps)
         yield Part(np.zeros((0, 0)), np.zeros(0), extends=tuple(grown))
 
-    def _steps(self, found: Entries) -> tuple[list[Step], list[Step]]:
-        """What makes the held rows replace the entries `found`, and the rows that need nothing."""
-        state, steps, unchanged = self._state, list[Step](), list[Step]()
-        taught = _weights_by_key(state, found)
-        of_model = np.array([state.history[at].by_model for at in found.lesson.tolist()], bool)
-        by_person = set(found.key[~of_model].tolist())
-        for key, rows in self._sheet.held.items():
-            left = taught[key]
-            if self._by_model and key in by_person:
-                self.known += len(rows)
-                continue
-            if self._adds_up and left.keys() == {row.label for row in rows}:
-                self.repeated, left = self.repeated + len(rows), {}
-            kept = [_taken(left, row.label or (), row.weight) for row in rows]
-            for row, same in zip(rows, kept, strict=True):
-                if same:  # A person who confirms a model's label makes it their own.
-                    is_theirs = self._by_model or key in by_person
-                    self.confirmed += not is_theirs
-                    (unchanged if is_theirs else steps).append(Step(row, same, *[row.label] * 2))
-                rest = row.weight - same
-                for was in [*left]:
-                    if moved := _taken(left, was, rest * (rest > ROUNDING * row.weight)):
-                        steps.append(Step(row, moved, row.label, was))
-                        rest -= moved
-                if rest > ROUNDING * row.weight:
-                    steps.append(Step(row, rest, row.label, None))
-                is_moved = rest < row.weight - same
-                self.relabelled += is_moved
-                self.known += bool(same) and not is_moved
-                self.new += not (same or is_moved)
-            steps += [Step(rows[0], weight, None, was) for was, weight in left.items()]
-        return steps, unchanged
+    def _replacing(self, rows: Sequence[Row], taught: Weights) -> Iterator[Step]:
+        """From the weight that one key was `taught` with under each label, to that of its rows."""
+        same = [_taken(taught, row.label or (), row.weight) for row in rows]
+        for row, kept in zip(rows, same, strict=True):
+            if kept:
+                yield Step(row, kept, row.label, row.label)
+            rest, is_moved = row.weight - kept, False
+            while taught and rest > ROUNDING * row.weight:
+                was = next(iter(taught))
+                moved = _taken(taught, was, rest)
+                yield Step(row, moved, row.label, was)
+                rest, is_moved = rest - moved, True
+            if rest > ROUNDING * row.weight:
+                yield Step(row, rest, row.label, None)
+            if is_moved:
+                self.relabelled += 1
+            elif kept:
+                self.known += 1
+            else:
+                self.new += 1
+                self.repeated += 1
+        for was, weight in taught.items():
+            yield Step(rows[0], weight, None, was)
 
 
 def _grown_lessons(state: State, found: Entries, held: Mapping[int, list[Row]]) -> set[int]:
     """The earlier lessons all of whose rows are `held`, where rows have no identity.
 
-    Rows that look like no other may have been corrected, as long as most have their old label.
+    Some may have been corrected, as long as most have their old label. Among rows that look alike
+    a correction is believed only if there are as many of them as before.
     """
     entries = state.record.entries
     sizes = np.bincount(entries.lesson, entries.weight.clip(0), len(state.history))
     shared = np.bincount(found.lesson, found.weight, len(state.history))
-    free: dict[int, Weights] = {key: Counter() for key in held}  # type: ignore[misc]
-    for row in (row for rows in held.values() for row in rows):
+    free: dict[int, Weights] = {key: defaultdict(float) for key in held}
+    for row in chain.from_iterable(held.values()):
         free[row.key][row.label or ()] += row.weight
-    entries_of, grown = Counter(found.key.tolist()), set[int]()
+    correctable = {
+        key
+        for key, weights in _weights_by_key(state, found).items()
+        if len(held[key]) == len(weights) == 1
+        or math.isclose(sum(weights.values()), sum(free[key].values()))
+    }
+    grown = set[int]()
     for lesson in np.flatnonzero((shared > 0) & (shared >= sizes * (1 - ROUNDING))).tolist():
-        earlier = [one for one in state.history[lesson].extends if sizes[one]]
         taught = _weights_by_key(state, found.take(found.lesson == lesson))
         left, corrected = {key: dict(free[key]) for key in taught}, 0.0
         for key, weights in taught.items():
             for names, weight in weights.items():
-                if _taken(left[key], names, weight) < weight * (1 - ROUNDING):
-                    corrected += weight if len(held[key]) == entries_of[key] == 1 else np.inf
+                lacking = weight - _taken(left[key], names, weight)
+                if lacking > ROUNDING * weight:
+                    corrected += lacking if key in correctable else math.inf
+        earlier = [one for one in state.history[lesson].extends if sizes[one]]
         if grown.issuperset(earlier) and corrected < sizes[[lesson, *earlier]].sum() / 2:
             free |= left
             grown.add(lesson)
@@ -267,47 +289,61 @@ def undoing(
     """
     if not state.learner.keeps_sums:
         state.learner.subtract([])  # It refuses, in its own words.
-    sheet, table = Sheet(source, state), state.record.labels
+    sheet = Sheet(source, state)
     sheet.hold_all()
-    found = state.record.find(sheet.keys)
+    has_identity = state.description.identifies_rows and not anonymous
+    steps, unknown, corrected = _matched(state, sheet, has_identity, force or erase, erase)
+    if erase and _are_gone(state, unknown, bool(steps)):
+        unknown = []
+    is_vouched = force and state.unknown_examples and all(x.label is not None for x in unknown)
+    if unknown and not is_vouched:
+        raise _never_taught(state, sheet, unknown)
+    notice = None
+    if corrected:
+        labels = state.taught_as(np.array([row.key for row in corrected], np.uint64))
+        now = quoted(["|".join(names_of(label or ())) for label in labels])
+        notice = f"{sheet.naming(corrected)} had been given another label since ({now})"
+        if not (steps or unknown):
+            raise PerdureError(f"Nothing was undone: {notice}. Leave the labels out, or force it.")
+        notice = f"Left in the model: {notice}."
+    for name in {name for row in unknown for name in row.label or ()}:
+        state.class_named(name)  # It refuses a name that is no class.
+    vouched = [Step(row, row.weight, None, row.label) for row in unknown]
+    parts = chain(sheet.parts(steps), sheet.parts(vouched, recorded=False))
+    return Undoing(parts, notice, bool(vouched))
+
+
+def _matched(
+    state: State, sheet: Sheet, has_identity: bool, any_label: bool, all_labels: bool
+) -> tuple[list[Step], list[Row], list[Row]]:
+    """What takes out the held rows, those that the record lacks, and those corrected since."""
+    found, table = state.record.find(sheet.keys), state.record.labels
     taught = _weights_by_key(state, found)
     # A lesson's file still has the names that its classes had then.
     renamed = {
         (key, table[label].given): table[label].now
         for key, label in zip(found.key.tolist(), found.label.tolist(), strict=True)
     }
-    steps, unknown, others = list[Step](), list[Row](), list[Row]()
-    has_identity = state.description.identifies_rows and not anonymous
+    steps, unknown, corrected = list[Step](), list[Row](), list[Row]()
     for key, rows in sheet.held.items():
         left, labels = taught[key], {*taught[key]}
         for row in rows:
-            label = row.label if row.label in labels else renamed.get((key, row.label or ()))
-            if label is None and labels and not (force or erase or row.label is None):
-                (others if has_identity else unknown).append(row)
-            elif has_identity and labels:  # It counts once, so all of it goes.
-                gone = [*left] if label is None or erase else [label] * (label in left)
+            label = row.label
+            if label is not None and label not in labels:
+                label = renamed.get((key, label))
+                if label is None and labels and not any_label:
+                    (corrected if has_identity else unknown).append(row)
+                    continue
+            if has_identity and labels:  # It counts once, so all of it goes.
+                gone = [was for was in left if all_labels or label in (None, was)]
                 steps += [Step(row, left.pop(was), None, was) for was in gone]
-            elif row.weight * (1 - ROUNDING) <= left.get(was := label or next(iter(left), ()), 0):
+                continue
+            was = next(iter(left), ()) if label is None else label
+            if left.get(was, 0) >= row.weight * (1 - ROUNDING):
                 steps.append(Step(row, _taken(left, was, row.weight), None, was))
             else:
                 unknown.append(row)
-    is_vouched = force and state.unknown_examples and all(x.label is not None for x in unknown)
-    if erase and _are_gone(state, unknown, bool(steps)):
-        unknown = []
-    if unknown and not is_vouched:
-        raise _never_taught(state, sheet, unknown)
-    notice = None
-    if others:
-        now = quoted(["|".join(names) for row in others[:9] for names in taught[row.key]] or [""])
-        notice = f"{sheet.naming(others)} had been given another label since ({now})"
-        if not (steps or unknown):
-            raise PerdureError(f"Nothing was undone: {notice}. Leave the labels out, or force it.")
-        notice = f"Left in the model: {notice}."
-    vouched = [Step(row, row.weight, None, row.label) for row in unknown]
-    for name in {name for step in vouched for name in step.was or ()}:
-        state.class_named(name)
-    parts = sheet.parts(steps), sheet.parts(vouched, recorded=False)
-    return Undoing((part for some in parts for part in some), notice, bool(vouched))
+    return steps, unknown, corrected
 
 
 def _are_gone(state: State, rows: Sequence[Row], others_are_held: bool) -> bool:

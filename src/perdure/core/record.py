@@ -128,31 +128,45 @@ class Record:
         labels: Sequence[Names],
         weights: np.ndarray,
         lesson: int,
+        is_same_source: Callable[[int], bool] = lambda lesson: False,
     ) -> "Record":
-        """Less some weight of each (key, label) in `removed`, and with the rows of a lesson."""
-        places = {one: place for place, one in enumerate(self.labels) if place}
-        table = list(self.labels)
-        for names in dict.fromkeys(labels):
-            if places.setdefault(one := Labels(names, names), len(table)) == len(table):
-                table.append(one)
-        label = np.array([places[names, names] for names in labels], np.uint32)  # type: ignore[index]
+        """Less some weight of each (key, label) in `removed`, and with the rows of a lesson.
+
+        A label from a lesson of the same source does not count as replaced: whoever takes all of a
+        source's labels back wants the one that was there before them.
+        """
+        table, places = self._with_labels(labels)
         touched = np.union1d(keys, np.array([key for key, _, _ in removed], np.uint64))
-        old, replaced = self.find(touched), {}
-        left = old.weight.copy()
+        old = self.find(touched)
+        left, taken_from = old.weight.copy(), dict[int, int]()
         for key, names, weight in removed:
             first, stop = (old.key.searchsorted(np.uint64(key), side) for side in ("left", "right"))
             for at in reversed(range(first, stop)):
-                if table[old.label[at]].now == names and (taken := min(left[at], weight)) > 0:
-                    left[at], weight, replaced[key] = left[at] - taken, weight - taken, at
-        new = _summed(Entries.of(keys, weights, label, 0, lesson))
-        for row in np.flatnonzero(np.isin(new.key, np.array([*replaced], np.uint64))):
-            at = replaced[int(new.key[row])]
-            is_same = table[old.label[at]].now == table[new.label[row]].now
-            new.replaced[row] = (old.replaced if is_same else old.label)[at]
+                if table[old.label[at]].now == names and min(left[at], weight) > 0:
+                    taken = min(left[at], weight)
+                    left[at] -= taken
+                    weight -= taken
+                    taken_from[key] = at
+        new = _summed(Entries.of(keys, weights, places, 0, lesson))
+        for row in np.flatnonzero(np.isin(new.key, np.array([*taken_from], np.uint64))):
+            at = taken_from[int(new.key[row])]
+            is_same_label = table[old.label[at]].now == table[new.label[row]].now
+            passes_on = is_same_label or is_same_source(int(old.lesson[at]))
+            new.replaced[row] = old.replaced[at] if passes_on else old.label[at]
         kept = old._replace(weight=left).take(left > ROUNDING * abs(old.weight))
         recent = self.recent.take(~_among(self.recent.key, touched)).joined(kept, new)
-        after = Record(tuple(table), self.settled, recent, np.union1d(self.touched, touched))
-        return after if len(after.touched) <= _RECENT_KEYS else Record(after.labels, after.entries)
+        after = Record(table, self.settled, recent, np.union1d(self.touched, touched))
+        return after if len(after.touched) <= _RECENT_KEYS else Record(table, after.entries)
+
+    def _with_labels(self, labels: Sequence[Names]) -> tuple[tuple[Labels, ...], list[int]]:
+        """`self.labels` with those of `labels` that it lacks, and the place of each of these."""
+        table = list(self.labels)
+        places = {one.now: at for at, one in enumerate(table) if at and one.now == one.given}
+        for names in labels:
+            if names not in places:
+                places[names] = len(table)
+                table.append(Labels(names, names))
+        return tuple(table), [places[names] for names in labels]
 
     def renamed(self, rename: Callable[[str], str]) -> "Record":
         labels = (one._replace(now=names_of(map(rename, one.now))) for one in self.labels)

@@ -314,8 +314,7 @@ def _open(
             f"{name} has {shape[1]:,} features in a row, but {description.n_features:,} are "
             "expected."
         )
-    numeric = [block.kind == "numbers" for block in description.blocks]
-    gaps = np.repeat(numeric, [block.width for block in description.blocks]) if numeric else False
+    gaps = description.is_number & description.takes_gaps
 
     def rows() -> Iterator[Rows]:
         start = 0

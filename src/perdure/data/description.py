@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from perdure.data.limits import MAX_FEATURES, MAX_IMAGE_SIZE
@@ -141,6 +142,8 @@ class InputDescription:
         no_header: whether its files start with an example, so that their columns are numbered.
         left_out: the columns that the first lesson did not use, and that need no more mention.
         id: the column that tells rows apart which are otherwise alike. It is never a feature.
+        verbatim: whether a row is known by its numbers' last digits and its text's line endings
+            too. The hashes in the models of earlier releases were made so.
     """
 
     kind: Kind
@@ -157,6 +160,7 @@ class InputDescription:
     no_header: bool = False
     left_out: tuple[str, ...] = ()
     id: str | None = None
+    verbatim: bool = False
 
     @classmethod
     def of(cls, inputs: tuple[Column, ...]) -> Self:
@@ -196,19 +200,25 @@ class InputDescription:
             return ()
         return tuple(block for column in self.inputs for block in column.blocks)
 
+    @cached_property
+    def is_number(self) -> np.ndarray:
+        """bool [features]: those that are a cell's number, and no part of a vector."""
+        blocks = [block for column in self.inputs for block in column.blocks]
+        return np.repeat([one.kind == "numbers" for one in blocks], [one.width for one in blocks])
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self.gaps or bool(self.mixed)
+
     @property
     def encoders(self) -> dict[Role, EncoderIdentity]:
         """The encoder of its texts, and that of its pictures."""
         return {column.role: column.encoder for column in self.inputs if column.encoder}
 
-    @property
+    @cached_property
     def identifies_rows(self) -> bool:
         """Whether equal rows are the same row. Two customers may have the same numbers."""
-        return (
-            self.id is not None
-            or any(one.role in ENCODED_ROLES for one in self.mixed)
-            or self.kind in ("text", "images")
-        )
+        return self.id is not None or any(one.role in ENCODED_ROLES for one in self.inputs)
 
     def __str__(self) -> str:
         if self.kind == "numbers":

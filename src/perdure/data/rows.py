@@ -28,6 +28,7 @@ UNSURE = "unknown"
 """What `predict` writes in place of a label that it is unsure of."""
 
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?%?\s*$))")
+_POWERS_OF_TEN = np.array([10**n for n in range(23)], float)  # Those that float64 holds exactly.
 _CHUNK_ROWS = 2_048
 _CHUNK_CELLS = 1 << 20
 _ENCODED_ROWS: dict[Role, int] = {"text": 512, "image": 128}
@@ -311,16 +312,38 @@ class Source:
         That is its numbers' and categories' features as float64, then the `input_key` of each text
         and picture, then its id. Model files hold digests of these, so they may never change.
         """
-        keys: list[list[bytes]] = []
-        if (exact := rows.block) is None:
-            plain = [np.zeros((len(rows), 0))]
-            for column, values in zip(self.description.inputs, rows.inputs, strict=True):
+        description, keys = self.description, list[list[bytes]]()
+        if rows.block is not None:
+            features, is_number = rows.block.astype("<f8"), description.is_number
+        else:
+            plain, marks = [np.zeros((len(rows), 0))], list[bool]()
+            for column, values in zip(description.inputs, rows.inputs, strict=True):
                 if column.role in ENCODED_ROLES:
                     keys.append([input_key(column.role, item) for item in values])
                 else:
                     plain.append(plain_features(column, values))
-            exact = np.hstack(plain)
+                    marks += [column.role != "category"] + [False] * (column.width - 1)
+            features, is_number = np.hstack(plain).astype("<f8"), np.array(marks, bool)
+        if not description.verbatim:
+            features = np.where(is_number, _as_any_format_keeps(features), features)
         if rows.ids is not None:
             keys.append([one.encode() for one in rows.ids])
-        numbers = (row.tobytes() for row in exact.astype("<f8"))
+        numbers = (row.tobytes() for row in features)
         return [b"".join(parts) for parts in zip(numbers, *keys, strict=True)]
+
+    def require_ids(self) -> None:
+        if self.description.id and not self.has_ids:
+            raise PerdureError(
+                f"{self.name} lacks the column {self.description.id!r}, by which the model knows "
+                "its rows. Give --id if it has another name here."
+            )
+
+
+def _as_any_format_keeps(numbers: np.ndarray) -> np.ndarray:
+    """Fractions rounded to nine or ten digits, with one kind of zero and one of NaN.
+
+    A spreadsheet keeps 15 digits and drops the sign of 0, and pandas misreads the 17th digit.
+    """
+    _, bits = np.frexp(numbers)
+    scale = _POWERS_OF_TEN[((33 - bits) * 3 // 10).clip(0, len(_POWERS_OF_TEN) - 1)]
+    return np.where(np.isnan(numbers), np.nan, np.rint(numbers * scale) / scale + 0.0)

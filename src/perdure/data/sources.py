@@ -3,6 +3,7 @@
 import difflib
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -49,6 +50,7 @@ _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _TEXT_FORMATS = (*SEPARATORS, *_JSON_SUFFIXES, ".arff", *_LIBSVM_SUFFIXES)
 _FORMATS = (*_TEXT_FORMATS, ".parquet", ".xlsx", ".npz")
 _FILES_COUNTED = 1_000
+_LINE_END = re.compile("\r\n?")
 
 
 def read_source(data: Data, request: Request, labels: Any = None, weights: Any = None) -> Source:
@@ -84,11 +86,8 @@ def read_source(data: Data, request: Request, labels: Any = None, weights: Any =
         request.notices.clear()
     request.columns_said.warn()
     for part in parts:
-        if request.teaching and part.labelled and part.description.id and not part.has_ids:
-            raise PerdureError(
-                f"{part.name} lacks the column {part.description.id!r}, by which the model knows "
-                "its rows. Give --id if it has another name here."
-            )
+        if request.teaching and part.labelled:
+            part.require_ids()
     source = _as_one(parts) if len(parts) > 1 else parts[0]
     return replace(source, rows=lambda: _checked(source, parts, request))
 
@@ -323,6 +322,8 @@ def _checked(source: Source, parts: Sequence[Source], request: Request) -> Itera
             for rows in part.rows():
                 labels = names(rows.labels) if names and rows.labels is not None else None
                 rows = replace(rows, labels=labels, usable=_usable(rows, part, unit, notices))
+                if rows.block is None and not source.description.verbatim:
+                    rows = _with_plain_line_ends(rows, source.description)
                 any_usable |= bool(rows.usable.any())
                 if part is not source:
                     rows = _within(rows, part, source, first)
@@ -340,6 +341,15 @@ def _checked(source: Source, parts: Sequence[Source], request: Request) -> Itera
     if names:
         names.finish(notices)
     notices.warn()
+
+
+def _with_plain_line_ends(rows: Rows, description: InputDescription) -> Rows:
+    """As in a CSV file or a workbook, so that a text is the same row in every format."""
+    inputs = (
+        [_LINE_END.sub("\n", text) for text in values] if column.role == "text" else values
+        for column, values in zip(description.inputs, rows.inputs, strict=True)
+    )
+    return replace(rows, inputs=tuple(inputs))
 
 
 def _usable(rows: Rows, source: Source, unit: str, notices: Notices) -> np.ndarray:

@@ -33,14 +33,13 @@ class Targets(NamedTuple):
 
 def array_source(x: Any, description: InputDescription) -> Source:
     """An array or a sparse matrix of features, in runs of rows that are dense and checked."""
-    parts = description.blocks
-    gaps = np.repeat([part.kind == "numbers" for part in parts], [part.width for part in parts])
+    gaps = description.is_number & description.takes_gaps
 
     def rows() -> Iterator[Rows]:
         for start in range(0, x.shape[0], size := rows_per_chunk(x.shape[1])):
             block = x[start : start + size]
             block = block.toarray() if scipy.sparse.issparse(block) else block
-            check_finite(block, "X", start, gaps if parts else False)
+            check_finite(block, "X", start, gaps)
             yield Rows.of_features(block, first=start)
 
     return Source("X", description, ("row",), False, rows, lambda x: x.inputs[0], length=x.shape[0])

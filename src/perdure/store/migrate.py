@@ -97,6 +97,7 @@ def upgraded_header(
     skipped = [item for step in old.labelling.steps if step.labels is None for item in step.items]
     renamed = {was: now for one in old.lessons for was, now in one.renamed.items()}
     today = {
+        "input": stored["input"] | {"verbatim": True},
         "aliases": {was: now for was, now in renamed.items() if now in had and was not in had},
         "row_labels": [*Record().labels, *((names, names) for names in table)],
         "old_lessons": msgspec.to_builtins(lessons),

@@ -69,9 +69,8 @@ class Stored:
         return replace(self._moved_to(state, after), journal=position)
 
     def content(self) -> bytes:
-        """One model file that holds all of it."""
-        end = self.journal.end if self.journal and self.unfolded else ("", 0)
-        return model_file.serialised(self.state, self.notes, end)
+        """One model file that holds all of it. Copied over the model, it follows no journal."""
+        return model_file.serialised(self.state, self.notes)
 
     @contextmanager
     def folding(self) -> Iterator[Callable[["Stored"], "Stored"]]:
@@ -81,7 +80,8 @@ class Stored:
         Entries that came in between stay in the journal.
         """
         path, previous = self.path, previous_version(self.path)
-        contents = {path: self.content()}
+        end = self.journal.end if self.journal else ("", 0)
+        contents = {path: model_file.serialised(self.state, self.notes, end)}
         if self.earlier:  # So that `revert` takes back the last change, and not all of them.
             is_filed = self.earlier.version == self.filed
             contents[previous] = b"" if is_filed else model_file.serialised(self.earlier, {})
@@ -195,6 +195,7 @@ def _write(path: Path, state: State, notes: Notes, history: Sequence[Event], sha
     """`history` is that of the file, and its first `shared` events are the state's too."""
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise PerdureError(f"Cannot save to {path}, which is read-only or is not a file.")
+    versions.most_bytes()  # A mistake in it shows before anything has changed.
     is_another = not history or tuple(history) != state.history
     if is_another:
         highest = max(history[-1].version if history else 0, versions.highest(path))

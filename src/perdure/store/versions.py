@@ -87,6 +87,13 @@ def make_previous(model: Path) -> None:
     duplicate(model.resolve(), previous_version(model))
 
 
+def most_bytes() -> int:
+    given = os.environ.get("PERDURE_HISTORY_BYTES") or str(MOST_BYTES)
+    if not given.isdecimal():
+        raise PerdureError(f"PERDURE_HISTORY_BYTES must be a number of bytes, not {given!r}.")
+    return int(given)
+
+
 def thin(model: Path) -> None:
     """Remove older versions until those that are left are spaced by their age, and fit the cap."""
     newest = [(file, changed / 1e9) for _, changed, file in reversed(_numbered(model))]
@@ -94,7 +101,7 @@ def thin(model: Path) -> None:
     for period, most_age in _SPACING:
         young = [(file, saved) for file, saved in newest if time.time() - saved < most_age]
         wanted += reversed({saved // period: file for file, saved in reversed(young)}.values())
-    room, kept = int(os.environ.get("PERDURE_HISTORY_BYTES", MOST_BYTES)), set()
+    room, kept = most_bytes(), set()
     for file in dict.fromkeys([*wanted, *(file for file, _ in newest[:LATEST])]):
         if (room := room - file.stat().st_size) >= 0:
             kept.add(file)

@@ -171,7 +171,11 @@ class _TableReader:
         if known and request.needs_labels:
             told = set(map(column_key, [*known.left_out, f"input_{known.label}"]))  # From a sheet.
             for at in others:
-                if at not in used and column_key(header[at]) not in told:
+                if (
+                    at != table.sheet.label
+                    and at not in used
+                    and column_key(header[at]) not in told
+                ):
                     notices.add("Left out columns that the model does not use", shown(table, at))
         return inputs
 
@@ -237,9 +241,7 @@ class _TableReader:
             return f"{self._table.place(numbers[rows[row]])}, column {numeric[at].name!r},"
 
         read = np.full((len(numbers), len(numeric)), np.nan)
-        read[rows] = reader.read(
-            columns, place, self.description.gaps or bool(self.description.mixed)
-        )
+        read[rows] = reader.read(columns, place, self.description.takes_gaps)
         return read
 
     def _weights(
