@@ -13,11 +13,12 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, logit
 
-AUDITED = 0.04
-ALLOWANCE_USED = 0.85
+AUDITED = 0.03
+ALLOWANCE_USED = 0.95
 """The rest is a margin for the curve's error."""
-WINDOW = 1_000
-LEAST_REPLIES = 30
+WINDOW, REPLIES = 1_000, 300
+"""Few replies, since the model improves, and old ones would make it doubt itself too long."""
+LEAST_REPLIES, PRIOR_WEIGHT = 30, 0.5
 
 Route = Literal["local", "audited", "deferred"]
 
@@ -29,7 +30,7 @@ class Deferral:
         self._allowance = ALLOWANCE_USED * (1 - agreement)
         self._random, self._lock = np.random.default_rng(seed), threading.Lock()
         self._inputs: deque[float] = deque(maxlen=WINDOW)
-        self._replies: deque[tuple[float, bool]] = deque(maxlen=WINDOW)
+        self._replies: deque[tuple[float, bool]] = deque(maxlen=REPLIES)
         self._agreed = deque[bool](maxlen=200), deque[bool](maxlen=200)
         self.threshold = np.inf
 
@@ -61,14 +62,20 @@ class Deferral:
 
 
 def _curve(confidence: np.ndarray, agreed: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """The chance of a disagreement `at` some confidences, by Newton's method with a unit prior."""
+    """The chance of a disagreement `at` some confidences, by Newton's method.
+
+    The prior is that the confidence is calibrated. Most replies lie under the threshold, and a
+    prior of no slope would flatten the curve just where it is used.
+    """
     x, asked = (
         np.column_stack([np.ones(len(one)), logit(one.clip(1e-4, 1 - 1e-4))])
         for one in (confidence, at)
     )
-    weights = np.zeros(2)
-    for _ in range(10):
+    weights = prior = np.array([0.0, 1.0])
+    for _ in range(15):
         p = expit(x @ weights)
-        curvature = (x.T * (p * (1 - p))) @ x + np.eye(2)
-        weights += np.linalg.solve(curvature, x.T @ (agreed - p) - weights)
+        curvature = (x.T * (p * (1 - p))) @ x + PRIOR_WEIGHT * np.eye(2)
+        slope = x.T @ (agreed - p) - PRIOR_WEIGHT * (weights - prior)
+        step = np.linalg.solve(curvature, slope)
+        weights = weights + step / max(1, abs(step).max())  # A full step can overshoot.
     return np.asarray(expit(-asked @ weights))
