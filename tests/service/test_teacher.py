@@ -9,10 +9,10 @@ import pytest
 from perdure import cli
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.model import Model
-from perdure.service import app, create_app
+from perdure.service import app, cascade, create_app
 from perdure.teacher import client as teacher_client
 from perdure.teacher.deferral import AUDITED, Deferral
-from service.serving import blobs, picture_folder, post, running, text_model
+from service.serving import blobs, eventually, picture_folder, post, running, text_model
 from service.stand_in import completion, labelled, teaching
 
 KEY = "sk-a-secret-key"
@@ -207,11 +207,9 @@ def test_the_budget_is_a_hard_cap_across_restarts(teacher, taught):
     assert len(teacher.requests) == 5
 
 
-def test_a_bad_teacher_loses_no_request_and_spoils_no_class(teacher, taught, monkeypatch):
-    monkeypatch.setattr(app, "TEACHER_SECONDS", 1)
-    model, content, awake = Model.load(taught), taught.read_bytes(), threading.Event()
+def test_a_bad_teacher_loses_no_request_and_spoils_no_class(teacher, taught):
+    model, content = Model.load(taught), taught.read_bytes()
     replies = [lambda _, one=one: one for one in BAD_REPLIES]
-    replies.append(lambda _: awake.wait() and labelled("a"))
     with running(taught, **asking(teacher, 99)) as client:
         for row, teacher.reply in zip(records(len(replies)), replies, strict=True):
             found = post(client, "/predict", inputs=[row])
@@ -219,9 +217,28 @@ def test_a_bad_teacher_loses_no_request_and_spoils_no_class(teacher, taught, mon
                 ("model", *model.predict([row]))
             ]
             assert "without the teacher" in found["notices"][0]
-    awake.set()
     assert len(teacher.requests) == len(replies)
     assert taught.read_bytes() == content
+
+
+@pytest.mark.parametrize("is_awaited", [True, False])
+def test_a_slow_teacher_is_not_waited_for(teacher, taught, monkeypatch, is_awaited):
+    monkeypatch.setattr(cascade, "AT_ONCE", 1)
+    monkeypatch.setattr(app, "LATE_FACTOR", 999 if is_awaited else 1)
+    awake, rows = threading.Event(), records(2)
+    teacher.reply = lambda cells: awake.wait(60) and labelled(truth(cells))
+    with running(taught, teacher_timeout=0.3, **asking(teacher, 1)) as client:
+        found = post(client, "/predict", inputs=rows)
+        assert [(x["by"], x["label"]) for x in found["answers"]] == [
+            ("model", truth(x)) for x in rows
+        ]
+        assert "within 0.3 s" in found["notices"][0]
+        if is_awaited:
+            eventually(lambda: teacher.requests)
+            awake.set()
+            eventually(lambda: client.get("/info").json()["examples"] == 7)
+    awake.set()
+    assert Model.load(taught).info()["examples"] == 6 + is_awaited
 
 
 def test_a_rate_limited_teacher_is_left_alone_for_as_long_as_it_asks(teacher, taught, monkeypatch):

@@ -44,6 +44,9 @@ def serve(
     agreement: Annotated[
         float, Option(metavar="P", help="The share of answers that are to be the teacher's own.")
     ] = 0.96,
+    teacher_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long an answer waits for the teacher.")
+    ] = 10,
     host: Annotated[
         str, Option(metavar="H", help="Any other address needs a token.")
     ] = "127.0.0.1",
@@ -92,6 +95,7 @@ def serve(
         teacher_model=teacher_model,
         budget=budget,
         agreement=agreement,
+        teacher_timeout=teacher_timeout,
         device=device,
         **reading,
     )

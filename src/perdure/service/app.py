@@ -22,7 +22,7 @@ from perdure.service import routes
 from perdure.service.background import GoOn, Worker
 from perdure.service.batching import Batcher
 from perdure.service.bodies import causes
-from perdure.service.cascade import Cascade
+from perdure.service.cascade import LATE_FACTOR, Cascade
 from perdure.service.explaining import explaining
 from perdure.service.guards import Access, Guard, refusal
 from perdure.service.held_out import HeldOut
@@ -40,7 +40,6 @@ from perdure.store.model_file import require_file
 from perdure.teacher.client import Teacher
 
 WATCH_SECONDS = 0.25
-TEACHER_SECONDS = 10
 
 
 def create_app(
@@ -56,6 +55,7 @@ def create_app(
     teacher_model: str | None = None,
     budget: int | None = None,
     agreement: float = 0.96,
+    teacher_timeout: float = 10,
     access: Access | None = None,
     device: str = "cpu",
     pixels: tuple[int, int, float] | None = None,
@@ -75,6 +75,7 @@ def create_app(
         learning: how many of several models keep their sums in memory, to learn at once.
         teacher, teacher_model, budget: as for `Model.learn`. It answers where the model doubts.
         agreement: the share of all answers that are to be what the teacher would have said.
+        teacher_timeout: the seconds that an answer waits for the teacher.
         access: whom to answer. By default this machine alone, with no token.
         device: `cpu`, `cuda` or `auto`.
         pixels: a height, a width and the brightest value, if rows of numbers are grey pictures.
@@ -104,8 +105,8 @@ def create_app(
             labelling = Labelling(live, pool, reading, grey) if pool else None
             held_out = HeldOut(live, check, reading, monitor) if check else None
             if has_teacher:
-                asked = Teacher(teacher, teacher_model, budget, TEACHER_SECONDS)
-                cascade = Cascade(live, asked, agreement, monitor)
+                asked = Teacher(teacher, teacher_model, budget, LATE_FACTOR * teacher_timeout)
+                cascade = Cascade(live, asked, agreement, teacher_timeout, monitor)
         served = Served(path, live)
 
         def to_teach() -> LiveModel:

@@ -24,6 +24,8 @@ from perdure.teacher.client import Reply, Teacher, classes_of, contents, replies
 from perdure.teacher.deferral import WINDOW, Deferral, Route
 
 AT_ONCE = 16
+LATE_FACTOR = 3
+"""A reply that is too late for its answer has been paid for, so it is awaited so much longer."""
 LESSON_SECONDS = 1.0
 """How long an answer waits for its lesson, so that the client's next request profits from it."""
 
@@ -42,10 +44,13 @@ class _Case:
 
 class Cascade:
     def __init__(
-        self, live: LiveModel, teacher: Teacher, agreement: float, monitor: Monitor
+        self, live: LiveModel, teacher: Teacher, agreement: float, timeout: float, monitor: Monitor
     ) -> None:
         if not 0 < agreement < 1:
             raise PerdureError(f"The agreement is a share between 0 and 1, unlike {agreement}.")
+        if not timeout > 0:
+            raise PerdureError(f"The teacher's timeout must be above 0 seconds, unlike {timeout}.")
+        self._timeout = timeout
         self._live, self._monitor, self._deferral = live, monitor, Deferral(agreement)
         self._teacher = teacher.opened(replies_beside(live.path))
         self._threads = ThreadPoolExecutor(AT_ONCE, "teacher")
@@ -90,11 +95,12 @@ class Cascade:
     async def _consult(self, cases: list[_Case], allowed: list[str] | None) -> list[str]:
         asked = {self._threads.submit(self._ask, case): case for case in cases}
         waits = [asyncio.wrap_future(one) for one in asked]
-        await asyncio.wait(waits, timeout=self._teacher.timeout)
+        await asyncio.wait(waits, timeout=self._timeout)
         troubles, replied = Counter[str](), []
         for future, case in asked.items():
             if future.cancel() or not future.done():
-                troubles[f"it did not reply within {self._teacher.timeout:g} s"] += 1
+                troubles[f"it did not reply within {self._timeout:g} s"] += 1
+                self._teacher.rest_for(self._timeout)
                 future.add_done_callback(partial(self._learn_late, case))
             elif (by := future.result()) in ("teacher", "record"):
                 replied += [case] * (by == "teacher" and case.reply is not None)

@@ -177,7 +177,7 @@ class Teacher:
                 if error.may_repeat:
                     self._note(key, failed=True)
                 if error.may_repeat or self.failures > 2:
-                    self._rest_for(2.0 ** min(self.failures - 3, 10))
+                    self.rest_for(2.0 ** min(self.failures - 3, 10))
             raise
         with self._lock:
             self.failures = 0
@@ -188,7 +188,7 @@ class Teacher:
         self._outcomes[key] = entry = {"row": f"{key:016x}", "teacher": self.name, **facts}
         self._file.write(json.dumps(entry).encode() + b"\n")
 
-    def _rest_for(self, seconds: float) -> None:
+    def rest_for(self, seconds: float) -> None:
         until = time.monotonic() + min(seconds, MAX_PAUSE_SECONDS)
         self._resting_until = max(self._resting_until, until)
 
@@ -243,7 +243,7 @@ class Teacher:
             return NoReply(f"it refused the key in {KEY_VARIABLE} ({status})", True, True)
         if status == 429 or status >= 500:
             with suppress(ValueError):
-                self._rest_for(float(headers.get("retry-after", "")))
+                self.rest_for(float(headers.get("retry-after", "")))
             return NoReply(
                 f"it is {'rate-limited' if status == 429 else 'failing'} ({status})", True
             )
