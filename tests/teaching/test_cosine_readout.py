@@ -73,7 +73,6 @@ def test_margins_left_out_and_influence_are_those_of_a_plain_calculation(
 
     odds = learner.margins(x) - oracle(y >= 0, x)
     close(odds, np.tile(odds[0], (len(y), 1)))
-    assert np.array_equal(np.argsort(odds[0]), np.argsort(learner.counts))
     found, pushed = learner.left_out(given), learner.influence(asked, [0, 1], [3, -1], given)
     for row in (0, counts[0], np.flatnonzero(y == 2)[0]):
         rest = np.arange(len(y)) != row
@@ -269,3 +268,10 @@ def test_a_ready_learner_never_solves_for_a_correction_and_ends_exact(monkeypatc
     assert renewals >= 3
     assert len(learner.scatter.recent) <= 256
     close(learner.logits(x), learnt(x, noisy, NAMES[:6], head="exact:width=64").logits(x))
+
+
+@pytest.mark.parametrize("counts", [[10, 1], [10, 1, 1, 1], [40, 40, 1]])
+def test_a_class_does_not_win_by_having_more_examples(counts):
+    x, _ = rows([100] * len(counts), 99, 3)
+    shares = [learnt(*rows(counts, seed, 3)).logits(x).argmax(1) == 0 for seed in range(20)]
+    assert np.mean(shares) == pytest.approx(1 / len(counts), abs=0.15)

@@ -85,16 +85,19 @@ def _unevenness(fit: Fit, taught: np.ndarray) -> float:
     return max(fourths / pairs / (squares / pairs + 1e-16) ** 2 / 3, 1.0)
 
 
-def sharpness(fit: Fit, classes: int, has_pool: bool) -> float:
-    """The factor by which the cosine readout's margins, relative to the best, become logits."""
+def sharpness(fit: Fit, classes: int, trusted: float, has_pool: bool) -> float:
+    """The factor by which the cosine readout's margins, relative to the best, become logits.
+
+    `trusted` is the share of classes with a telling name, which vouches for some signal.
+    """
     # With one example to a class, or none, the sums cannot tell how hard the problem is.
     told = max(1 - classes / max(fit.examples, 1), 0)
-    signal = np.clip(signal_and_noise(fit)[0], 0, 1)
+    signal = np.clip(signal_and_noise(fit)[0], 0.35 * trusted, 1)
     earned = 0.07 + 0.12 * np.log(classes) + (0.6 * told + 1 / classes) * np.log(signal + 0.05)
     # Among hundreds of classes the ridge shows little signal even where the cosine is sure.
     crowded = max(classes / 100, 1) ** (0.27 * (1 - signal))
     # A pool widens the margins by more than it improves them, until taught rows replace it.
-    widened = 1 + has_pool * 0.9 / (1 + fit.examples / classes / 3)
+    widened = 1 + has_pool * classes / (classes + 10) / (1 + fit.examples / classes / 3)
     return float(crowded / widened * np.exp(2.35 - 1.8 / classes + told * earned))
 
 
@@ -104,5 +107,5 @@ def log_priors(support: np.ndarray) -> np.ndarray:
     Among many classes it counts least, or the large ones would together swamp a small one.
     """
     known = support > 0
-    priors = (0.2 + 1 / known.sum()) * np.log(support + 0.1 * support[known].mean() + 1)
+    priors = (0.2 + 1 / known.sum()) * np.log(support + 0.1 * support[known].mean() + 30)
     return np.asarray(priors - priors[known].mean())

@@ -14,7 +14,7 @@ import numpy as np
 
 from perdure.learners.closed_form import lapack
 from perdure.learners.closed_form.readout import NEVER
-from perdure.learners.closed_form.ridge import Fit, Fitting, Solution, evidence_step, on_grid
+from perdure.learners.closed_form.ridge import Fit, Fitting, evidence_step, on_grid
 from perdure.learners.closed_form.scatter import Inverse, Scatter, cholesky
 
 MAX_COMPARED = 1_024
@@ -48,6 +48,20 @@ def fitted(scatter: Scatter, classes: int, variance: float, fitting: Fitting) ->
     step = np.log(max(evidence_step(fit) / clean, 1)) * (1 + 5 / (1 + (rows / size) ** 2))
     rung = min(round(step / np.log(4)), 2)
     return fitting(np.full(size, penalty * 4**rung)) if rung else fit
+
+
+def _noise(fit: Fit, between: np.ndarray) -> float:
+    """About r K r, for the distance r of an unseen row from its class's true mean.
+
+    That is the leverage within classes of a row that is left out. `between` is K - (S + λI)⁻¹ as
+    rows. One more row with most of the whole spread stands in until classes have second rows.
+    """
+    penalty, spare = fit.solution.penalty[0], max(fit.examples - (fit.counts > 0).sum(), 0)
+    used = np.clip(fit.freedom - penalty * np.vdot(between, between), 0, spare)
+    whole = max(fit.scatter.diagonal.sum(), 0) / max(fit.examples - 1, 1) / penalty
+    seen = min(used / max(spare - used, 1e-6), whole)  # Light rows leave too little spare.
+    # Few rows understate a class's breadth.
+    return float((1.1 + 0.3 / (1 + spare / 30)) * (spare * seen + 0.7 * whole) / (spare + 1))
 
 
 class Basis(NamedTuple):
@@ -103,7 +117,8 @@ class Cosine:
         support: the examples behind each prototype, with those that its name counts as.
         prototypes, whitened: p and p K, about `centre`.
         lengths: p K p.
-        solved, between: X and R, for which K = (S + λI)⁻¹ + Xᵀ R Rᵀ X.
+        shared: the part of p K `centre` that is only the prototypes' own sampling noise.
+        between: the rows V for which K = (S + λI)⁻¹ + Vᵀ V.
     """
 
     counts: np.ndarray
@@ -112,29 +127,16 @@ class Cosine:
     prototypes: np.ndarray
     whitened: np.ndarray
     lengths: np.ndarray
-    solved: np.ndarray
+    shared: np.ndarray
     between: np.ndarray | None
 
     @classmethod
-    def of(
-        cls,
-        counts: np.ndarray,
-        sums: np.ndarray,
-        mean: np.ndarray,
-        solution: Solution,
-        named: bool,
-        probe: slice,
-    ) -> "Cosine":
-        """From the class sums, and a solution that was given `Priors.given`.
-
-        If that has names, they are judged in the columns `probe`.
-        """
-        raw = Basis(sums - counts[:, None] * mean, mean, mean, None)
-        solved, given, times = (
-            Basis(solution.weight, mean, mean, None),
-            solution.given,
-            solution.solved,
-        )
+    def of(cls, fit: Fit, named: bool, probe: slice) -> "Cosine":
+        """From a fit whose solution has `Priors.given`. Names are judged in the columns `probe`."""
+        counts, mean, solution = fit.counts, fit.scatter.mean, fit.solution
+        raw = Basis(fit.class_sums - counts[:, None] * mean, mean, mean, None)
+        solved = Basis(solution.weight, mean, mean, None)
+        given, times = solution.given, solution.solved
         if named and given is not None and times is not None:
             raw = Basis(raw.sums, mean, given[0], given[1 : 1 + len(counts)])
             solved = Basis(solution.weight, times[0], times[1], times[2 : 2 + len(counts)])
@@ -167,14 +169,23 @@ class Cosine:
 
         (prototypes, centre), whitened, between = mixed(raw), mixed(solved)[0], None
         weights = solved.sums if taught.all() else solved.sums * taught[:, None]
+        shared = np.zeros(len(counts))
         if len(counts) <= MAX_COMPARED:  # W = S - Σ sums sumsᵀ / counts, so Woodbury gives K.
             within = np.diag(np.where(taught, counts, 1)) - taught[:, None] * (raw.sums @ weights.T)
-            between = cholesky(np.asfortranarray(within))
-            lapack.invert_factor(between)
-            between = np.triu(between)
-            whitened += prototypes @ weights.T @ between @ between.T @ weights
-        lengths = np.einsum("ij,ij->i", whitened, prototypes)
-        return cls(counts, support, centre, prototypes, whitened, lengths, weights, between)
+            lapack.invert_factor(factor := cholesky(np.asfortranarray(within)))
+            between = np.triu(factor).T @ weights
+            whitened += prototypes @ between.T @ between
+            # Independent errors, mixed as the means and names are, show what the centre shares.
+            # Left in, that would count against the classes with the fewest examples.
+            errors, zeros = np.eye(2 * len(counts)), np.zeros(2 * len(counts))
+            of_means = errors[::2] * np.sqrt(taught * counts * _noise(fit, between))[:, None]
+            of_names = None
+            if raw.names is not None and solved.names is not None:
+                one, other = (v - believed @ v / believed.sum() for v in (raw.names, solved.names))
+                of_names = errors[1::2] * np.sqrt(abs(dots(one, other)))[:, None]
+            shared = np.dot(*mixed(Basis(of_means, zeros, zeros, of_names)))
+        lengths = dots(whitened, prototypes)
+        return cls(counts, support, centre, prototypes, whitened, lengths, shared, between)
 
     @property
     def known(self) -> np.ndarray:
@@ -190,8 +201,9 @@ class Cosine:
 
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
         """The weight and the bias of the margins."""
-        weight = self.whitened * self._factors(self.lengths, self.known)[:, None]
-        return weight, np.where(self.known, -weight @ self.centre, NEVER)
+        factors = self._factors(self.lengths, self.known)
+        weight = self.whitened * factors[:, None]
+        return weight, np.where(self.known, self.shared * factors - weight @ self.centre, NEVER)
 
     def without(
         self,
@@ -204,7 +216,8 @@ class Cosine:
     ) -> Iterator[np.ndarray]:
         """For each of `queries`, its margins [rows, outputs] as each row of `phi` is left out.
 
-        A query has one row, or one for each row of `phi`. The names keep their trust and offset.
+        A query has one row, or one for each row of `phi`. What the sums say of all classes
+        stays: the trust in names, their offset, and `shared`.
         """
         rows, classes = np.arange(len(y)), self.known.sum()
         support = self.support[y] - weight
@@ -233,18 +246,20 @@ class Cosine:
         crossed, own = shift @ self.whitened.T, dots(k_shift, shift)[:, None]
         lengths = self.lengths + shares * (2 * crossed + shares * own) + gain[:, None] * along**2
         factors = self._factors(lengths, known)
+        lift = self.shared * self._factors(self.lengths, self.known)
         for query in queries:
             centred = query - self.centre
             products = centred @ self.whitened.T - crossed / classes
             products += shares * (dots(k_shift, centred)[:, None] - own / classes)
             reached = dots(k_residual, centred) - dots(k_residual, shift) / classes
-            yield np.where(known, (products + (gain * reached)[:, None] * along) * factors, NEVER)
+            products += (gain * reached)[:, None] * along
+            yield np.where(known, products * factors + lift, NEVER)
 
     def _times(self, inverse: Inverse, rows: np.ndarray) -> np.ndarray:
         """`rows` K."""
         product = inverse.times(rows)
         if self.between is not None:
-            product += rows @ self.solved.T @ self.between @ self.between.T @ self.solved
+            product += rows @ self.between.T @ self.between
         return product
 
 

@@ -310,9 +310,10 @@ class ExactLearner(SummingLearner):
         phi = np.empty((len(x), self.size), np.float32)
         for some in blocks(len(x), BLOCK_ROWS):
             phi[some] = self.features(x[some])
-        mean = (weight.astype(np.float32) @ phi / weight.sum()).astype(float)
+        total = weight.astype(np.float32) @ phi + pool.FEW * self._cosine.centre
+        mean = total / (weight.sum() + pool.FEW)
         self.priors, self._derived = replace(self.priors, pool_mean=mean), Memo()
-        pull = pool.pull(self.fit, self._cosine, self._compared, self.layer.probe, phi, weight)
+        pull = pool.pull(self.fit, self.priors.names is not None, self.layer.probe, phi, weight)
         self.priors, self._derived = replace(self.priors, pull=pull), Memo()
 
     # The solution
@@ -393,18 +394,8 @@ class ExactLearner(SummingLearner):
 
     @property
     def _cosine(self) -> Cosine:
-        return self._once(
-            "cosine",
-            lambda: self._compared(
-                self.counts, self.class_sums, self.scatter.mean, self.fit.solution
-            ),
-        )
-
-    def _compared(
-        self, counts: np.ndarray, sums: np.ndarray, mean: np.ndarray, solution: ridge.Solution
-    ) -> Cosine:
-        named = self.priors.names is not None
-        return Cosine.of(counts, sums, mean, solution, named, self.layer.probe)
+        named, probe = self.priors.names is not None, self.layer.probe
+        return self._once("cosine", lambda: Cosine.of(self.fit, named, probe))
 
     def _solve(self) -> Scorer:
         known, outputs = self._known, len(self.counts)
@@ -426,7 +417,9 @@ class ExactLearner(SummingLearner):
     def _sharpness(self) -> tuple[float, np.ndarray]:
         """The factor from the cosine's margins to logits, and what class sizes add to those."""
         support, has_pool = self._cosine.support, self.priors.pool_mean is not None
-        sharpness = calibration.sharpness(self.fit, int((support > 0).sum()), has_pool)
+        classes = int((support > 0).sum())
+        trusted = (support - self.counts).sum() / cosine.NAME_WEIGHT / classes
+        sharpness = calibration.sharpness(self.fit, classes, trusted, has_pool)
         return sharpness, calibration.log_priors(support) / sharpness
 
     def _fit_novelty(self) -> Novelty:

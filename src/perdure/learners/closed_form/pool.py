@@ -16,6 +16,8 @@ from perdure.learners.closed_form.sums import BLOCK_ROWS, blocks
 
 POOL_WEIGHT = 0.5
 """What a familiar row of the pool counts as, beside a taught one."""
+FEW = 30
+"""A pool of so many familiar rows is believed by half."""
 PENALTY = 0.4
 """For the fit with the pool, in units of the variance of φ."""
 NEIGHBOURS = 7
@@ -33,18 +35,10 @@ def familiarity(novelty: np.ndarray) -> np.ndarray:
     return np.asarray((1 - novelty) ** 2 + 1e-3)
 
 
-def pull(
-    fit: Fit,
-    plain: Cosine,
-    compared: Callable[[np.ndarray, np.ndarray, np.ndarray, Solution], Cosine],
-    probe: slice,
-    phi: np.ndarray,
-    weight: np.ndarray,
-) -> np.ndarray:
-    """What the weights of `plain` would gain if the float32 rows `phi` were taught too.
-
-    `compared` makes a readout from counts, class sums, their mean and a solution.
-    """
+def pull(fit: Fit, named: bool, probe: slice, phi: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """What the cosine readout's weights would gain if the float32 rows `phi` were taught too."""
+    plain = Cosine.of(fit, named, probe)
+    step = OVERSHOOT * weight.sum() / (weight.sum() + FEW)
     scatter, known, weight = fit.scatter, plain.known, POOL_WEIGHT * weight
     for rows in blocks(len(phi), phi.shape[1]):
         scatter = scatter.plus(phi[rows].astype(float), weight[rows])[0].compact()
@@ -58,14 +52,14 @@ def pull(
         counts[known] += weight @ labels
         sums[known] += (labels.T * weight).astype(np.float32) @ phi
         solved = inverse.times(sums - counts[:, None] * scatter.mean)
-        return compared(counts, sums, scatter.mean, replace(solution, weight=solved))
+        return Cosine.of(Fit(replace(solution, weight=solved), scatter, sums, counts), named, probe)
 
     def margins(readout: Cosine) -> np.ndarray:
         weights, bias = readout.linear()
         return np.asarray(phi @ weights[known].T.astype(np.float32) + bias[known])
 
     labels = _labelled(phi[:, probe], margins(plain), weight, lambda q: margins(refitted(q)))
-    return np.asarray(OVERSHOOT * (refitted(labels).linear()[0] - plain.linear()[0]))
+    return np.asarray(step * (refitted(labels).linear()[0] - plain.linear()[0]))
 
 
 def _labelled(
