@@ -201,6 +201,15 @@ def test_taught_rows_are_left_out_of_every_figure_and_counted():
     assert (checks[0].before, checks[0].after) == (checks[1].before, checks[1].after)
 
 
+def test_only_a_class_that_cannot_be_told_apart_is_a_likely_duplicate():
+    model, (x, _) = Model(width=256), blobs({"up": 40}, 1)
+    model.learn(*blobs(dict.fromkeys(["up", "b", "c"], 40)))
+    down = x[:20] + 0.3 * blobs({"down": 1}, spread=0)[0]
+    report = model.learn(np.vstack([down, x[20:]]), ["down"] * 20 + ["twin"] * 20)
+    assert [(old, p > 0.7) for _, old, p in report.confusions] == [("up", True)] * 2
+    assert report.duplicates == {"twin": "up"}
+
+
 def test_a_lesson_cannot_hide_its_harm_by_mislabelling_the_checked_rows():
     model, (x, y) = Model(width=WIDTH), blobs({"a": 90, "b": 90}, 1)
     model.learn(*blobs({"a": 5, "b": 5}))
@@ -233,6 +242,7 @@ def test_results_become_data_frames_and_draw_themselves():
         assert "<a>" not in drawn
 
 
+@pytest.mark.filterwarnings("ignore:Took rows")
 def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path):
     def sheet(name, seed):
         random = np.random.default_rng(seed)
@@ -258,7 +268,7 @@ def test_several_labels_are_predicted_evaluated_and_calibrated(perdure, tmp_path
     assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, given))
     outcome = perdure("evaluate", "m", "test.csv")
     assert f"Micro F1 {result.micro_f1:.3f}" in outcome.out
-    assert outcome.err == "The reliability plot is in m-reliability.png.\n"
+    assert outcome.err.splitlines() == ["The reliability plot is in m-reliability.png."]
 
     cut = model.calibrate("test.csv", precision=0.9).cut
     surer = MultiLabelBinarizer(classes=list("abc")).fit_transform(model.predict("test.csv"))

@@ -135,6 +135,7 @@ def test_a_wrong_label_is_shown_and_text_stays_text(model, perdure, tmp_path):
     command = ("explain", "m", "q.csv", "--text", "text", "--examples", "all.csv", "--html")
     first, empty = parsed(out := perdure(*command, "why.html").out)
     assert (first["example_1"], first["example_1_label"]) == (f"'{planted}", "<b>")
+    assert int(first["example_1_row"]) == len(sheet()) + 2
     assert set(empty.values()) == {"2", ""}
     parser, tags, text = HTMLParser(), set(), []
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), text.append

@@ -39,6 +39,7 @@ MOST_WORDS = 20
 _PICTURE_SIDE = 448
 _PASSAGES = 12
 _WORDS_COMBINED = 7
+_MOST_VARIANTS = 40
 _COLUMNS_AT_ONCE = 256
 _ROWS_OF_GRID = ("top", "upper", "lower", "bottom")
 _COLUMNS_OF_GRID = ("left", "centre-left", "centre-right", "right")
@@ -79,6 +80,7 @@ class Influence(NamedTuple):
         label: what it was taught as.
         weight: how far the answer's lead would fall, had this row alone not been taught.
         inputs: its text, picture or values, one for each of the model's inputs.
+        position: its number as messages give it. In a file, that is the row of a spreadsheet.
     """
 
     row: int
@@ -86,6 +88,7 @@ class Influence(NamedTuple):
     label: RowLabel
     weight: float
     inputs: tuple[Any, ...]
+    position: int
 
 
 @dataclass(frozen=True)
@@ -188,7 +191,7 @@ class Explanations(Table):
             label = unknown if one.label is None and one.best else one.label
             found = [label, one.confidence, one.because]
             for example in one.examples:
-                found += [_in_words(example), example.label, example.row]
+                found += [_in_words(example), example.label, example.position]
             return [*one.cells, *found, *[None] * (len(added) - len(found))]
 
         return header_of(self._answers._source.header, added), map(line, self)
@@ -241,7 +244,8 @@ def _influential(
         for best, rows, push in zip(found, strongest, pushes, strict=True):
             for at in (at for at in rows if push[at] > 0):
                 place = int(batch.indices[at]), batch.cells[at], labels[at]
-                best.append(Influence(*place, float(push[at]), _inputs(batch.rows, at)))
+                shown = _inputs(batch.rows, at), int(batch.rows.positions[at])
+                best.append(Influence(*place, float(push[at]), *shown))
             best[:] = sorted(best, key=lambda one: -one.weight)[:SHOWN]
     return found
 
@@ -360,7 +364,7 @@ class _Occlusion:
         # Words that say the same cover for each other, and matter only together.
         sets = list(combinations(found[:_WORDS_COMBINED], SHOWN))
         sets.sort(key=lambda reasons: -sum(one.weight for one in reasons))
-        for tried in (sets[:1], sets[1:12], sets[12:]):
+        for tried in (sets[:1], sets[1:12], sets[12 : _MOST_VARIANTS - len(words)]):
             together = without([[s for one in x for s in one.spans] for x in tried] or [[]])
             for reasons, after in zip(tried, together, strict=False):
                 if after.argmax() != self._best:

@@ -12,11 +12,12 @@ from perdure.analysis.compare import Comparison
 from perdure.core.changes import Part
 from perdure.core.lessons import Lesson
 from perdure.core.state import State, as_count
+from perdure.errors import PerdureError
 
 MOST_PER_CLASS = 24
 LEAST_PER_CLASS = 3
 MOST_ROWS = 2_048
-DUPLICATE_PROBABILITY = 0.7
+DUPLICATE_PROBABILITY = 0.6
 DUPLICATE_NOVELTY = 0.2
 
 
@@ -43,8 +44,8 @@ class LessonReport:
         pool: the unlabelled rows that it learnt from.
         check: what changed on the rows that the lesson was checked against, if any.
         confusions: one for each new class, the strongest first, as scored before the lesson.
-        duplicates: each new class whose rows were both familiar and taken for one old class,
-            with that class. They are probably one thing under two names.
+        duplicates: each new class whose rows were familiar, and which the model cannot tell from
+            an old class even after the lesson, with that class. They are probably one thing.
         foreseen: for each known class, the rows that were right before the lesson, and the rows
             that were scored.
         unrecognised: the classes that get none of their own rows, even after the lesson.
@@ -165,9 +166,23 @@ def _scored(before: State, after: State, sample: dict[str, list[np.ndarray]]) ->
                 confusions.append(Confusion(name, old[mean.argmax()], float(mean.max())))
     confusions.sort(key=lambda confusion: -confusion.probability)
     for new, likeliest, probability in confusions:
-        if probability >= DUPLICATE_PROBABILITY:
-            novelty = novelty_or_none(before, np.array(sample[new]))
-            if novelty is not None and np.median(novelty) <= DUPLICATE_NOVELTY:
+        if (
+            probability >= DUPLICATE_PROBABILITY
+            and len(x := np.array(sample[new])) >= LEAST_PER_CLASS
+        ):
+            novelty = novelty_or_none(before, x)
+            is_familiar = novelty is not None and np.median(novelty) <= DUPLICATE_NOVELTY
+            if is_familiar and not _tells_apart(after, x, new, likeliest):
                 duplicates[new] = likeliest
     unrecognised = [name for name in sample if name not in recognised]
     return dict(zip(_SCORED, (confusions, duplicates, foreseen, unrecognised), strict=True))
+
+
+def _tells_apart(state: State, features: np.ndarray, new: str, old: str) -> bool:
+    """Whether these taught rows of the class `new`, each left out, mostly prefer it to `old`."""
+    pair = [state.class_names.index(name) for name in (old, new)]
+    try:
+        margins, enough = state.left_out(features, [new] * len(features)), 2 / 3
+    except PerdureError:  # This learner cannot leave a row out, so each has a say in its own score.
+        margins, enough = state.margins(features), 0.9
+    return bool((np.diff(margins[:, pair]) > 0).mean() > enough)
