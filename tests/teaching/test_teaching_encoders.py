@@ -77,7 +77,7 @@ def test_python_takes_paths_and_embeds_them(vision, tmp_path):
 def test_a_text_model_remembers_its_encoder_and_columns(perdure, language, tmp_path):
     lesson = write_rows(tmp_path / "a.csv", [["says", "kind"], *TEXTS.items()])
     flags = ["--text", "says", "--label", "kind", "--encoder", language, "--width", WIDTH]
-    perdure("learn", "m", lesson, *flags)
+    perdure("learn", "m", lesson, *flags, "--no-names")
     assert "Accuracy 100.0%" in perdure("evaluate", "m", lesson, "--no-plot").out
 
     perdure("embed", lesson, "a.npz", "--like", "m")
