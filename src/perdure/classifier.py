@@ -68,7 +68,7 @@ class Draft:
         """Take out the rows of `source`, and give their examples per class."""
         shown, before = self.recognise(source), self.state
         plan = undoing(before, source, force, event.kind == "erase", anonymous)
-        noted = shown.subtraction() if shown and plan.is_vouched_for else None
+        noted = shown.subtraction(plan.is_vouched_for) if shown else None
         self.apply(Teach(plan.parts, old_lesson=noted, event=event))
         if plan.notice:
             warn(plan.notice)

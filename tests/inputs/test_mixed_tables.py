@@ -202,6 +202,7 @@ def table_of(tmp_path, **columns):
         ("c", ["10/Sep/25 1:10 PM", "Wed Sep 10 13:10:00 +0000 2025", "2025年9月10日"], None),
         ("c", ["Wed, 10 Sep 2025 13:10:00 GMT", "Sep 10th, 2025 at 1:10 pm CEST"], None),
         ("c", ["2025-09-10T13:10:00.123Z", "10.09.2025 13:10", "1:10 PM"], None),
+        ("c", ["10/Okt/25 1:10 PM", "3/déc./25"], None),
         ("c", ["May", "16:9", "1:1"], "category"),
         ("c", ["15 Jan 2024 my card was lost", "3 May 2024 it has not come"], "text"),
         ("text", ["1", "4711"], "text"),

@@ -326,6 +326,8 @@ def test_arff_gives_its_declared_kinds_and_its_last_attribute_as_the_class(tmp_p
     np.testing.assert_array_equal(got.features[:, 0], [1.5, np.nan, 3])
     with pytest.raises(PerdureError, match=r"not ARFF.*maybe"):
         read(write(tmp_path / "t.arff", head + "1.5,1,maybe\n"))
+    dated = head.replace("@attribute x", "@ATTRIBUTE 'on day' DATE yyyy-MM-dd\n@attribute x")
+    assert read(write(tmp_path / "t.arff", dated + "2025-09-10,1.5,1,no\n")).roles == got.roles
 
 
 @pytest.mark.parametrize("zero_based", [True, False])

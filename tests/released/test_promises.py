@@ -111,6 +111,13 @@ def test_a_released_lesson_is_recognised_when_its_sheet_has_grown(served):
     assert model.info()["classes"] == {"card": 5, "coffee_shop": 3, "funds": 5}
 
 
+def test_a_released_lesson_that_was_undone_is_not_forced_out_again(served):
+    model = Model.load(served)
+    model.undo("first.csv", **READING)
+    with pytest.raises(PerdureError, match="already subtracted"):
+        model.undo("first.csv", force=True, **READING)
+
+
 def test_a_released_lesson_is_undone_under_its_old_names(served):
     assert Model.load(served).undo("first.csv", **READING) == {"card": 3, "funds": 3}
 

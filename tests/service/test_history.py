@@ -173,6 +173,18 @@ def test_a_services_own_copy_that_is_copied_back_is_the_model(numbers):
         assert examples(numbers) == 31
 
 
+def test_a_fold_that_was_killed_leaves_the_versions_in_order(numbers, monkeypatch):
+    served = Served(numbers).teach(1, 2, 3)
+    shutil.copy(numbers, numbers.with_name("filed"))
+    content = journal.read(numbers)
+    served.fold()
+    numbers.with_name("filed").replace(numbers)  # Only the previous version had been replaced.
+    journal.path_for(numbers).write_bytes(content)
+    monkeypatch.setattr(journal, "_was_copied_over", lambda *_: False)
+    assert [version.number for version in Model.history(numbers)] == [1, 2, 3, 4]
+    assert Model.revert(numbers).info()["examples"] == 32
+
+
 def test_a_cap_that_is_no_number_is_named_before_anything_changes(numbers, monkeypatch):
     monkeypatch.setenv("PERDURE_HISTORY_BYTES", "1GB")
     with pytest.raises(PerdureError, match="must be a number of bytes"):

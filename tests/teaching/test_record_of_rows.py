@@ -14,6 +14,8 @@ from inputs.samples import picture
 from perdure import ContinualClassifier, Model, PerdureError, PerdureWarning
 from perdure.core import lessons
 from perdure.core.record import Record
+from perdure.core.state import OldLesson
+from perdure.store.migrate import Shown
 from teaching.lessons import blobs, parsed, stored, write_rows
 from teaching.test_change_contract import TEXTS
 
@@ -192,6 +194,27 @@ def test_a_source_that_changes_its_mind_still_names_the_label_that_it_replaced(t
     for label in ("money", "cafe"):
         model.learn(["cafe", "the cafe"], [label] * 2, source="agent-7")
     assert [row.replaced for row in model.labels(["cafe", "the cafe"])] == ["card", None]
+
+
+def test_a_sources_rows_are_listed_once_however_often_a_dump_has_them(texts):
+    model = texts()
+    model.learn(["cafe"], ["money"], source="agent-7")
+    assert len([*model.labels(["cafe"] * 3, source="agent-7")]) == 1
+    table = Model(width=8)
+    table.learn([[1.0], [1.0], [2.0]], [*"aab"], source="agent-7")
+    assert len([*table.labels([[1.0]] * 3, source="agent-7")]) == 2
+
+
+def test_old_lessons_are_recognised_in_a_sheet_that_joins_them():
+    x, y = blobs({"a": 4, "b": 4}, features=3)
+    model, old = Model(width=8), []
+    for at, rows in enumerate((slice(0, 3), slice(3, 7))):
+        model.learn(x[rows], y[rows])
+        digest = Shown(model.state, model.read(x[rows], y[rows])).subtraction(False).digest
+        old.append(OldLesson(digest, at, len(y[rows])))
+    model = Model.around(replace(model.state, record=Record(), old_lessons=tuple(old)))
+    assert rows_of(model.learn(x, y)) == (1, 7, 0)
+    assert (model.info()["examples"], model.info()["unknown_examples"]) == (8, 0)
 
 
 def test_a_new_weight_is_not_called_left_out(texts):

@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, groupby
+from itertools import chain, compress, groupby
 from typing import TYPE_CHECKING, ClassVar
 
 import msgspec
@@ -120,14 +120,13 @@ class Teach(Change, frozen=True):
         learner, tally = state.learner, _Tally(state)
         parts = filter(tally.add, self.parts)
         if learner.keeps_sums:
-            for kind, alike in groupby(parts, lambda p: (p.were is None, p.labels is None)):
-                _take_in(learner, alike, tally, *kind)
+            _move_sums(learner, parts, tally)
         elif self.event and self.event.kind != "learn":
             learner.subtract([])  # It refuses, in its own words.
         else:  # What a network learnt under an old label stays in it, and fades.
             taught = (tally.examples(part, part.labels) for part in parts if part.labels)
             if (first := next(taught, None)) is not None:
-                learner.teach(one for some in ([first], taught) for one in some)
+                learner.teach(chain([first], taught))
         if not (tally.taught or tally.undone or tally.removed):
             return state
         if not tally.outputs:
@@ -136,11 +135,9 @@ class Teach(Change, frozen=True):
         if tally.relabelled:
             after = recheck_calibration(after, tally.relabelled)
         rows = tally.taught or tally.undone
-        facts = {"classes": len({name for names in rows for name in names})}
+        examples, classes = as_count(rows.total()), len(set(chain.from_iterable(rows)))
         extends = tuple(sorted(tally.extends))
-        return _noted(
-            state, after, self.event, examples=as_count(rows.total()), extends=extends, **facts
-        )
+        return _noted(state, after, self.event, examples=examples, classes=classes, extends=extends)
 
     def _counted(self, state: State, tally: "_Tally") -> State:
         learner, names = state.learner, list(tally.outputs)
@@ -222,16 +219,16 @@ class _Tally:
         return state.record.changed(self.removed, *rows, len(state.history), is_same_source)
 
 
-def _take_in(
-    learner: Learner, parts: Iterator[Part], tally: _Tally, are_new: bool, are_undone: bool
-) -> None:
-    if are_new:
-        learner.teach(tally.examples(part, part.labels) for part in parts)
-    elif are_undone:
-        learner.subtract(tally.examples(part, part.were) for part in parts)
-    else:
-        for part in parts:
-            learner.relabel(tally.examples(part, part.were), tally.examples(part, part.labels).y)
+def _move_sums(learner: Learner, parts: Iterator[Part], tally: _Tally) -> None:
+    for (are_new, are_undone), run in groupby(parts, lambda x: (x.were is None, x.labels is None)):
+        if are_new:
+            learner.teach(tally.examples(part, part.labels) for part in run)
+        elif are_undone:
+            learner.subtract(tally.examples(part, part.were) for part in run)
+        else:
+            for part in run:
+                now = tally.examples(part, part.labels).y
+                learner.relabel(tally.examples(part, part.were), now)
 
 
 def _by_class(rows: Mapping[Names, float], outputs: Mapping[str, int]) -> np.ndarray:
@@ -308,36 +305,30 @@ class Rename(Change, frozen=True):
 
     def made(self, state: State) -> State:
         was, name = state.class_named(self.old), label_text(self.new, "The renamed class")
-        learner, labels = state.learner, dict(zip(state.names, state.labels, strict=True))
-        dropped = state.dropped - {was} | ({name} if was in state.dropped else set())
+        is_pooled = name != was and name in state.counts
+        if is_pooled:
+            self._require_poolable(state, was, name)
 
         def renamed(one: str) -> str:
             return name if one == was else one
 
-        if name == was or name not in labels:
-            labels = {renamed(one): self.new if one == was else x for one, x in labels.items()}
-        elif not self.pool:
-            raise PerdureError(
-                f"There is a class {name!r} already. To add {was!r} to it, pool them (--pool)."
-            )
-        elif state.multi_label:
-            raise PerdureError(
-                "A multi-label model cannot pool two labels, since its sums do not tell which "
-                "rows had both. Drop one, or give its rows the other label and teach them again."
-            )
-        else:
-            del labels[was]
-            places, learner = {one: at for at, one in enumerate(labels)}, learner.fork()
-            learner.regroup(np.array([places[renamed(one)] for one in state.names]))
-            dropped = dropped if {was, name} <= state.dropped else dropped - {name}
+        labels = {
+            renamed(one): self.new if one == was else label
+            for one, label in zip(state.names, state.labels, strict=True)
+            if not (is_pooled and one == was)
+        }
+        counts, outputs = dict.fromkeys(labels, 0.0), {one: at for at, one in enumerate(labels)}
+        for one, count in state.counts.items():
+            counts[renamed(one)] += count
+        learner = state.learner
+        if is_pooled:
+            learner = learner.fork()
+            learner.regroup(np.array([outputs[renamed(one)] for one in state.names]))
         # The old name is no prior knowledge of the new one. `Model` describes the class again.
         described = {one: text for one, text in state.described.items() if one not in (was, name)}
         if len(described) < len(state.described):
             learner, nothing = learner.fork(), np.full((1, state.description.n_features), np.nan)
-            learner.describe(np.array([[*labels].index(name)]), nothing, len(labels))
-        counts = dict.fromkeys(labels, 0.0)
-        for one, count in state.counts.items():
-            counts[renamed(one)] += count
+            learner.describe(np.array([outputs[name]]), nothing, len(labels))
         aliases = {old: renamed(now) for old, now in {**state.aliases, was: was}.items()}
         descriptions = sorted(state.descriptions.items(), key=lambda pair: pair[0] == name)
         after = replace(
@@ -345,7 +336,7 @@ class Rename(Change, frozen=True):
             learner=learner,
             labels=_alike(state, list(labels.values())),
             counts={one: as_count(count) for one, count in counts.items()},
-            dropped=frozenset(dropped),
+            dropped=frozenset(labels.keys() - map(renamed, state.class_names)),
             aliases={old: now for old, now in aliases.items() if old != name},
             descriptions={renamed(one): text for one, text in descriptions},
             described=described,
@@ -354,6 +345,17 @@ class Rename(Change, frozen=True):
         )
         calibration = state.calibration.after_renaming(state.class_names, after.class_names)
         return _noted(state, replace(after, calibration=calibration), self.event)
+
+    def _require_poolable(self, state: State, was: str, name: str) -> None:
+        if not self.pool:
+            raise PerdureError(
+                f"There is a class {name!r} already. To add {was!r} to it, pool them (--pool)."
+            )
+        if state.multi_label:
+            raise PerdureError(
+                "A multi-label model cannot pool two labels, since its sums do not tell which "
+                "rows had both. Drop one, or give its rows the other label and teach them again."
+            )
 
 
 def _after_renaming(lesson: OldLesson, old: str, new: str) -> OldLesson:
@@ -406,13 +408,8 @@ class Merge(Change, frozen=True):
             raise PerdureError(f"These models cannot be merged: {why}.")
         if bool(state.description.id) != bool(other.description.id):
             raise PerdureError("These models cannot be merged: only one knows its rows by an id.")
-        # A class that either has renamed goes by its new name, unless both names are classes.
-        for old in state.names:
-            if (new := other.spellings.get(old, old)) not in state.counts:
-                state = Rename(old, new).made(state)
-        for old in other.names:
-            if (new := state.spellings.get(old, old)) not in other.counts:
-                other = Rename(old, new).made(other)
+        state = _renamed_as_in(state, other)
+        other = _renamed_as_in(other, state)
         theirs = other.learner.fork()
         theirs.modernise()
         pairs = zip(other.names, other.labels, strict=True)
@@ -447,6 +444,14 @@ class Merge(Change, frozen=True):
             history=(*state.history, *history),
         )
         return _noted(state, after, self.event, examples=other.examples)
+
+
+def _renamed_as_in(state: State, other: State) -> State:
+    """A class that `other` has renamed goes by its new name, unless both names are classes."""
+    for old in state.names:
+        if (new := other.spellings.get(old, old)) not in state.counts:
+            state = Rename(old, new).made(state)
+    return state
 
 
 def _shared(one: State, other: State) -> str | None:

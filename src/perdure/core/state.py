@@ -264,7 +264,10 @@ class State:
         """The present label of each row, or None for one that the record lacks."""
         for place in self.record.taught(keys).label.tolist():
             names = self.record.labels[place].now
-            yield None if not place else names if self.multi_label else names[0]
+            if not place:
+                yield None
+            else:
+                yield names if self.multi_label else names[0]
 
 
 def examples_of(

@@ -32,17 +32,8 @@ _Part = tuple[np.ndarray, Sequence[RowLabel | None] | None, np.ndarray | None]
 """Some rows' features, labels and weights."""
 
 _LINES_AT_ONCE = 2_048
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+_HEADER_DAMAGE = (tokenize.TokenError, SyntaxError, TypeError, ValueError)
 
 
 @contextmanager
@@ -53,7 +44,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
                 yield archive
         except PerdureError:
             raise
-        except _DAMAGE as error:
+        except (*_ZIP_DAMAGE, *_HEADER_DAMAGE) as error:
             raise PerdureError(
                 f"{path} is damaged, or is not an .npz file from numpy.savez ({error})."
             ) from error
@@ -81,25 +72,19 @@ class StoredArray:
         with _opened(self.path) as archive, archive.open(f"{self.name}.npy") as member:
             _, by_column, _ = _read_header(member)
             if by_column and rows < len(self):
-                yield from self._blocks_from_columns(member, rows)
+                # Arrays from data frames are stored so, and a zip's member is slow to seek in.
+                with tempfile.TemporaryFile() as unzipped:
+                    shutil.copyfileobj(member, unzipped)
+                    unzipped.flush()
+                    whole = np.memmap(unzipped, self.dtype, "r", shape=self.shape, order="F")
+                    for start in range(0, len(self), rows):
+                        yield np.array(whole[start : start + rows], order="C")
                 return
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             for start in range(0, len(self), rows):
                 count = min(rows, len(self) - start)
                 block = np.frombuffer(bytearray(member.read(count * row_bytes)), self.dtype)
                 yield block.reshape(count, *self.shape[1:], order="F" if by_column else "C")
-
-    def _blocks_from_columns(self, member: IO[bytes], rows: int) -> Iterator[np.ndarray]:
-        """Arrays from data frames are stored by column, and a zip's member is slow to seek in."""
-        with tempfile.TemporaryFile() as unzipped:
-            shutil.copyfileobj(member, unzipped)
-            for start in range(0, len(self), rows):
-                count = min(rows, len(self) - start)
-                columns = np.empty((math.prod(self.shape[1:]), count), self.dtype)
-                for number, column in enumerate(columns):
-                    unzipped.seek((number * len(self) + start) * self.dtype.itemsize)
-                    column[:] = np.frombuffer(unzipped.read(column.nbytes), self.dtype)
-                yield np.ascontiguousarray(columns.T.reshape(count, *self.shape[1:], order="F"))
 
     def read(self) -> np.ndarray:
         (whole,) = self.blocks(len(self))
@@ -281,7 +266,8 @@ def open_libsvm(stored: Stored, request: Request) -> Source:
     description = known or InputDescription(
         "numbers", len(indices), columns=indices, multi_label=multi_label
     )
-    first = int(own) if (own := description.inputs[0].name) in ("0", "1") else first
+    if description.inputs[0].name in ("0", "1"):  # The first lesson settled where indices start.
+        first = int(description.inputs[0].name)
     stop = first + description.n_features
 
     def parts(size: int) -> Iterator[_Part]:

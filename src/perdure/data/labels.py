@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -44,8 +44,8 @@ def label_text(label: object, where: str = "A row") -> str:
         label = float(str(label))  # The float32 nearest to 0.1 is "0.1", not "0.10000000149".
     elif isinstance(label, np.generic):
         label = label.item()
-    if isinstance(label, float):
-        label = None if math.isnan(label) else int(label) if label.is_integer() else label
+    if isinstance(label, float) and (label.is_integer() or math.isnan(label)):
+        label = None if math.isnan(label) else int(label)
     if not isinstance(label, str | bytes | int | float | None):
         raise PerdureError(f"{where} has a {type(label).__name__} as its label. Use text.")
     try:  # A folder's name can hold any bytes.
@@ -258,7 +258,8 @@ def plain_values(given: Any) -> list[Any]:
 
 def row_weights(weights: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
     """`weights` float64 [rows], once they are known to be usable."""
-    for at in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1].tolist():
+    if (is_wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        at = int(is_wrong.argmax())
         has = "no weight" if np.isnan(weights[at]) else f"the weight {weights[at]:g}"
         raise PerdureError(f"{place(at)} has {has}. A weight is a number from 0 up.")
     return weights
@@ -305,14 +306,13 @@ class ClassNames:
         self._rows += given.total()
         self._rows_with_none += given[()]
         check_classes(len(self._counts), self._data)
-        names = self._names
-        named: Mapping[RowLabel | None, RowLabel] = {
-            label: names[label]
-            if isinstance(label, str)
-            else tuple(sorted({*map(names.__getitem__, label)}))
-            for label in given
-        }
-        return [named.get(label) for label in labels]
+        named = {label: self._renamed(label) for label in given}
+        return [None if label is None else named[label] for label in labels]
+
+    def _renamed(self, label: RowLabel) -> RowLabel:
+        if isinstance(label, str):
+            return self._names[label]
+        return tuple(sorted({self._names[one] for one in label}))
 
     def _class_of(self, spelling: str) -> str:
         if self._choice == "keep":

@@ -238,7 +238,8 @@ def open_items(
             items, stop = [item for item, _ in block], start + len(block)
             cells = [[_shown(item) for item in items]]
             if len(header) > 1:
-                cells.append(items := [_text_in(path, request) for path in items])
+                items = [_text_in(path, request) for path in items]
+                cells.append(items)
             labels = [label for _, label in block] if labelled else None
             weights = None if request.weights is None else request.weights[start:stop]
             inputs = tuple(
@@ -247,7 +248,8 @@ def open_items(
             )
             wanted = wanted_rows(len(items), labels, weights)
             yield Rows(np.arange(start, stop), Cells(cells), inputs, wanted, labels, weights)
-            request.progress(f"Encoding {name}", start := stop, count)
+            request.progress(f"Encoding {name}", stop, count)
+            start = stop
 
     length = None if on_disk else count
     return Source(name, description, header, labelled, rows, unit="item", length=length)

@@ -5,7 +5,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from inspect import cleandoc
-from typing import Any
+from typing import Any, Final
 
 Names = str | Sequence[str] | None
 
@@ -52,7 +52,7 @@ ReadOptions.__doc__ = f"{cleandoc(ReadOptions.__doc__ or '')}\n\nAttributes:\n" 
     f"    {one.name}: {one.metadata['help']}\n" for one in fields(ReadOptions)
 )
 
-ROLE_OPTIONS = ("text", "image", "category", "number")
+ROLE_OPTIONS: Final = ("text", "image", "category", "number")
 COLUMN_OPTIONS = ("label", *ROLE_OPTIONS, "ignore", "weight", "id")
 TEXT_OPTIONS = ("prompt",)
 IMAGE_OPTIONS = ("image_encoder", "image_size", "crop", "bit_depth")

@@ -122,10 +122,8 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         """
         with self._writing:
             if before := self._state:
-                source, keywords = (
-                    self._source(X, before.description, True),
-                    self._keywords(before.seed),
-                )
+                source = self._source(X, before.description, True)
+                keywords = self._keywords(before.seed)
                 if why := conflict(before.settings, before.seed, keywords, before.learner.problem):
                     raise PerdureError(
                         f"This classifier was fitted with {why}. Call fit to start anew."
@@ -135,16 +133,12 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
                 found = replace(source.description, multi_label=self._multi_label)
                 before = starting_point(self._keywords(), found, checked_device(self.device))
             targets = self._targets(y)
-            declared = [
-                *targets.declared,
-                *(() if classes is None else single_labels(classes).given),
-            ]
+            listed_classes = () if classes is None else single_labels(classes).given
             source = labelled(source, targets.by_row, sample_weight)
+            declared, event = [*targets.declared, *listed_classes], Event.now("learn", "an array")
             lesson = Lesson(before, source, adds_up=True, anonymous=True)
             with self._changing(before) as draft:
-                draft.apply(
-                    Teach(lesson, list(targets.given), event=Event.now("learn", "an array"))
-                )
+                draft.apply(Teach(lesson, list(targets.given), event=event))
                 if lesson.repeated == lesson.new and before.learner.keeps_sums:
                     warn("These rows were already taught, and now count double.")
                 self._declared = tuple(dict.fromkeys([*self._declared, *declared]))
@@ -294,14 +288,15 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
                 raise PerdureError(f"X lacks columns that the classifier needs: {listed(missing)}.")
             X = frame.select(names).to_native() if frame is not None else X
         is_mixed = bool(known and known.mixed)
-        if are_texts(X) if frame is None else is_mixed or has_id or is_mixed_frame(X):
-            # With labels beside it, none of the frame's columns is taken for the label.
-            options: dict[str, Any] = (
-                {"labels": ["row"] * len(X)} if teaching else {"label_use": "ignored"}
-            )
-            options |= {"cache": teaching, "teaching": teaching}
-            return replace(open_source(X, known=known, **options), length=len(X))
-        gaps = bool(known.gaps or is_mixed) if known else frame is not None
+        is_table = frame is not None and (is_mixed or has_id or is_mixed_frame(X))
+        if is_table or are_texts(X):
+            if teaching:  # With labels beside it, none of its columns is taken for the label.
+                labels = ["row"] * len(X)
+                source = open_source(X, known=known, labels=labels, cache=True, teaching=True)
+            else:
+                source = open_source(X, known=known, label_use="ignored", cache=False)
+            return replace(source, length=len(X))
+        gaps = known.takes_gaps if known else frame is not None
         checks = _ARRAYS | {"ensure_all_finite": "allow-nan" if gaps else True}
         if known and is_mixed:  # Its features, as `perdure embed` gives them.
             if (x := check_array(X, **checks)).shape[1] != known.n_features:

@@ -110,8 +110,9 @@ def _several(y: Any) -> Targets | None:
     """`y` as a table of 0 and 1 or as lists of labels, or None if it has one label for each row."""
     require_y(y)
     frame = as_frame(y)
-    rows = y.toarray() if scipy.sparse.issparse(y) else y if frame is None else frame.to_numpy()
-    rows = rows if isinstance(rows, list | tuple) else np.asarray(rows)
+    rows = y if frame is None else frame.to_numpy()
+    if not isinstance(rows, list | tuple):
+        rows = np.asarray(rows.toarray() if scipy.sparse.issparse(rows) else rows)
     is_matrix = getattr(rows, "ndim", 1) == 2
     if (is_matrix and frame is None and np.shape(rows)[1] == 1) or not len(rows):
         return None

@@ -8,9 +8,9 @@ import os
 import secrets
 import warnings
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,6 +42,10 @@ class Heading(msgspec.Struct, frozen=True):
     first: Place = 0
     model_time: int = 0
     inode: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.id or self.follows
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -96,7 +100,7 @@ class Journal:
     @property
     def end(self) -> tuple[str, int]:
         """What a model file that holds all of it has as `folded`."""
-        return self.heading.id or self.heading.follows, self.first + len(self.lines)
+        return self.heading.name, self.first + len(self.lines)
 
     def replayed(self, at: int, state: State, notes: Notes) -> tuple[State, Notes]:
         """After the entry `lines[at]`."""
@@ -174,26 +178,30 @@ def read(model: Path) -> bytes:
 
 def following(model: Path, file: ModelFile, content: bytes) -> Journal | None:
     """What `content` adds to the model file, or None if it is the journal of another."""
-    empty = Journal(model, Heading(file.checksum, "none"))
     *whole, _unfinished = content.split(b"\n")
-    lines = [line.partition(b" ")[2] for line in whole]
-    sound = next((n for n, x in enumerate(lines) if _checked(x) != whole[n] + b"\n"), len(lines))
-    damage = "its checksum does not match" if sound < len(lines) else None
-    if not sound:
-        return replace(empty, damage=damage)
+    sound = list(takewhile(_is_sound, whole))
+    lines = [line.partition(b" ")[2] for line in sound]
+    damage = "its checksum does not match" if len(sound) < len(whole) else None
+    if not lines:
+        return empty(model, file.checksum, damage)
     try:
         heading = msgspec.json.decode(lines[0], type=Heading)
     except msgspec.DecodeError:
-        return replace(empty, damage="the line before it is missing")
-    journal, (folded, until) = replace(empty, heading=heading), file.header.folded
+        return empty(model, file.checksum, "the line before it is missing")
+    folded, first = file.header.folded
     if heading.follows == file.checksum and not _was_copied_over(model, heading):
-        until = heading.first
-    elif folded != journal.end[0]:
+        first = heading.first
+    elif folded != heading.name:
         return None
-    size = sum(len(line) + 1 for line in whole[:sound])
-    if not (entries := tuple(lines[1 + until - heading.first : sound])) and not damage:
-        return empty
-    return replace(journal, lines=entries, first=until, size=size, damage=damage)
+    entries = tuple(lines[1 + first - heading.first :])
+    if not (entries or damage):
+        return empty(model, file.checksum)
+    return Journal(model, heading, entries, first, sum(len(line) + 1 for line in sound), damage)
+
+
+def empty(model: Path, checksum: str, damage: str | None = None) -> Journal:
+    """A journal with no entry. It gets its file and its own id with the first one."""
+    return Journal(model, Heading(checksum, "none"), damage=damage)
 
 
 def _was_copied_over(model: Path, heading: Heading) -> bool:
@@ -216,16 +224,17 @@ def set_aside(model: Path, why: str, keep: bool = False) -> None:
     warnings.warn(f"The model's journal {why}. It is set aside as {aside}.", PerdureWarning, 2)
 
 
-def noted(notes: Notes, changed: Mapping[str, Mapping[str, Any]]) -> Notes:
+def noted(notes: Notes, changed: Notes) -> Notes:
     after = dict(notes)
     for topic, values in changed.items():
         kept = {**notes.get(topic, {}), **values}
-        for key in [*kept][: -NOTES_KEPT.get(topic, len(kept))]:
-            del kept[key]
-        for key in (key for key, value in values.items() if value is None):
-            kept.pop(key, None)
-        after[topic] = kept
+        items = [(key, value) for key, value in kept.items() if value is not None]
+        after[topic] = dict(items[-NOTES_KEPT.get(topic, len(items)) :])
     return after
+
+
+def _is_sound(line: bytes) -> bool:
+    return _checked(line.partition(b" ")[2]) == line + b"\n"
 
 
 def _checked(line: bytes) -> bytes:

@@ -165,30 +165,41 @@ class Shown:
         self._sums = list(accumulate(hashes))
 
     def recognised(self) -> Iterator[Change]:
-        """For each old lesson that the data is, or starts with, what puts its rows on record."""
-        state, totals = self._state, self._weights.cumsum()
+        """What puts on record each old lesson that the data starts with, one after another."""
+        state, starts = self._state, [0]
+        for start in starts:
+            for lesson, stop in self._lessons_from(start, state):
+                given = self._labels[start:stop]
+                labels = [names_of(lesson.renamed.get(x, x) for x in one) for one in given]
+                change = Recognise(
+                    lesson, self._keys[start:stop], labels, self._weights[start:stop]
+                )
+                if _fits(after := apply(state, change, as_released=True)):
+                    state = after
+                    starts.append(stop)
+                    yield change
+
+    def _lessons_from(self, start: int, state: State) -> list[tuple[OldLesson, int]]:
+        """The old lessons whose rows begin at the row `start`, each with the row after its last."""
+        totals = self._weights[start:].cumsum()
         taught = [one for one in state.old_lessons if not one.was_undone]
         sizes = {int(totals.searchsorted(x.examples * (1 - ROUNDING))) + 1 for x in taught}
-        sizes = {size for size in sizes if size < len(totals)} | {len(totals)}
-        digests = {_digest(self._sums[size]): size for size in sizes}
-        for lesson in (one for one in taught if one.digest in digests):
-            size, renamed = digests[lesson.digest], lesson.renamed
-            labels = [names_of(renamed.get(x, x) for x in one) for one in self._labels[:size]]
-            change = Recognise(lesson, self._keys[:size], labels, self._weights[:size])
-            if _fits(after := apply(state, change, as_released=True)):
-                state = after
-                yield change
+        stops = {start + min(size, len(totals)) for size in (*sizes, len(totals))} - {start}
+        digests = {_digest(self._sums[stop] - self._sums[start]): stop for stop in stops}
+        return [(one, digests[one.digest]) for one in taught if one.digest in digests]
 
-    def subtraction(self) -> OldLesson:
-        """What notes that these rows were undone on the user's word, which must not come twice."""
+    def subtraction(self, is_vouched_for: bool) -> OldLesson | None:
+        """What notes that these rows were undone, so that they never go again on a user's word."""
         digest = _digest(self._sums[-1])
-        for lesson in self._state.old_lessons:
-            if lesson.was_undone and lesson.digest == digest:
-                event = self._state.history[lesson.lesson]
-                raise PerdureError(
-                    f"These rows were already subtracted ({event.name}, {event.time}), and "
-                    "subtracting them twice would spoil the model."
-                )
+        earlier = [x for x in self._state.old_lessons if x.was_undone and x.digest == digest]
+        if earlier and is_vouched_for:
+            event = self._state.history[earlier[0].lesson]
+            raise PerdureError(
+                f"These rows were already subtracted ({event.name}, {event.time}), and "
+                "subtracting them twice would spoil the model."
+            )
+        if earlier or not self._labels:
+            return None
         return OldLesson(digest, len(self._state.history), was_undone=True)
 
 

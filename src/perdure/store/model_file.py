@@ -42,6 +42,7 @@ FORMAT = "perdure"
 VERSION = 3
 MAX_HEADER_BYTES = 100_000_000
 """The limit of safetensors."""
+_WRONG_VALUE = (LookupError, RecursionError, TypeError, ValueError)
 
 Notes = Mapping[str, Mapping[str, Any]]
 """What a service keeps with a model but is no part of it, by topic: receipts, skipped items."""
@@ -76,26 +77,24 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     folded: tuple[str, Place] = ("", 0)
 
 
+_AS_IN_STATE = (
+    *("labels", "examples", "aliases", "descriptions", "described"),
+    *("uses_names", "pool", "old_lessons", "calibration"),
+)
+
+
 def serialised(state: State, notes: Notes, folded: tuple[str, int] = ("", 0)) -> bytes:
     state.require_whole()
     record = state.record.pruned()
     header = Header(
         settings=state.settings.stored() | {"seed": state.seed},
         input=state.description.to_json(),
-        labels=state.labels,
         counts=tuple(state.counts.values()),
-        examples=state.examples,
         dropped=tuple(sorted(state.dropped)),
-        aliases=dict(state.aliases),
-        descriptions=dict(state.descriptions),
-        described=dict(state.described),
-        uses_names=state.uses_names,
-        pool=state.pool,
         row_labels=record.labels,
-        old_lessons=state.old_lessons,
-        calibration=state.calibration,
         notes={topic: dict(x) for topic, x in notes.items() if x and not topic.startswith("_")},
         folded=folded,
+        **{name: getattr(state, name) for name in _AS_IN_STATE},
     )
     tensors = state.learner.state() if state.labels else {}
     tensors |= {f"record.{name}": _narrowed(x) for name, x in record.entries._asdict().items()}
@@ -177,39 +176,35 @@ class ModelFile:
             tensors = {name: self._tensor(name) for name in names if name not in unread}
             description = InputDescription.from_json(header.input)
             seed = whole_number("seed", header.settings["seed"], 0, MAX_SEED)
-            labels, dropped = header.labels, frozenset(header.dropped)
-            check_classes(len(labels), "it")
-            texts = (label_text(label, "a class") for label in labels)
-            counts = dict(zip(texts, header.counts, strict=True))
-            named = {*dropped, *header.aliases.values(), *header.descriptions, *header.described}
-            is_sound = len(counts) == len(labels) and are_alike(labels) and named <= counts.keys()
-            _require(is_sound and (not labels or dropped != counts.keys()), "class names")
-            needs_examples = counts.keys() - dropped - header.descriptions.keys()
-            _require(all(counts[name] for name in needs_examples), "counts")
+            counts = self._counts()
             # One NaN or infinity spoils a sum, which takes no memory to compute.
             with np.errstate(all="ignore"):
                 _require(all(np.isfinite(x.sum(dtype=float)) for x in tensors.values()), "numbers")
-            learner = settings.learner(problem_of(description, seed, device, len(labels)))
-            if labels or tensors:
+            learner = settings.learner(problem_of(description, seed, device, len(counts)))
+            if counts or tensors:
                 learner.load_state(tensors)
             return State(
                 learner,
                 description,
-                labels,
-                counts,
-                header.examples,
-                dropped,
-                header.aliases,
-                header.descriptions,
-                header.described,
-                header.uses_names,
-                header.pool,
-                self._record(description.multi_label),
-                header.old_lessons,
-                self.history,
-                header.calibration,
-                self._bytes_of(names) if unread else None,
+                counts=counts,
+                dropped=frozenset(header.dropped),
+                record=self._record(description.multi_label),
+                history=self.history,
+                stored_bytes=self._bytes_of(names) if unread else None,
+                **{name: getattr(header, name) for name in _AS_IN_STATE},
             )
+
+    def _counts(self) -> dict[str, float]:
+        header, dropped = self.header, set(self.header.dropped)
+        check_classes(len(header.labels), "it")
+        names = [label_text(label, "a class") for label in header.labels]
+        counts = dict(zip(names, header.counts, strict=True))
+        named = {*dropped, *header.aliases.values(), *header.descriptions, *header.described}
+        is_sound = len(counts) == len(names) and are_alike(header.labels) and named <= counts.keys()
+        _require(is_sound and (not counts or dropped != counts.keys()), "class names")
+        needs_examples = counts.keys() - dropped - header.descriptions.keys()
+        _require(all(counts[name] for name in needs_examples), "counts")
+        return counts
 
     def _record(self, multi_label: bool) -> Record:
         entries = self._entries or Entries(
@@ -241,12 +236,9 @@ class ModelFile:
 
     def _bytes_of(self, names: Collection[str]) -> int:
         """From the header alone."""
-        bits = {"BOOL": 8}
-        return sum(
-            math.prod(part.get_shape()) * (bits.get(kind) or int(kind.lstrip("BFIU"))) // 8
-            for part in map(self._file.get_slice, names)
-            if (kind := part.get_dtype())
-        )
+        parts = [self._file.get_slice(name) for name in names]
+        bits = (int(part.get_dtype().lstrip("BFIUOL") or 8) for part in parts)  # As in F64 or BOOL.
+        return sum(math.prod(x.get_shape()) * n // 8 for x, n in zip(parts, bits, strict=True))
 
     def _require_intact(self, is_intact: bool) -> None:
         if not is_intact:
@@ -254,21 +246,13 @@ class ModelFile:
 
     @contextmanager
     def _checking(self) -> Iterator[None]:
-        wrong = (
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            RecursionError,
-            TypeError,
-            ValueError,
-        )
         try:
             yield
         except PerdureError as error:
             if isinstance(error, Damaged) or error.__cause__.__class__ is ModuleNotFoundError:
                 raise
             raise Damaged.at(self._path, str(error).rstrip(".")) from error
-        except (*wrong, msgspec.DecodeError) as error:
+        except (*_WRONG_VALUE, ArithmeticError, AttributeError, msgspec.DecodeError) as error:
             raise Damaged.at(self._path, "its header lacks a value or has a wrong one") from error
 
 
@@ -281,10 +265,10 @@ def opened(path: Path) -> Iterator[ModelFile]:
             yield ModelFile(path, file)
     except PerdureError:
         raise
-    except (safetensors.SafetensorError, KeyError, RecursionError, TypeError, ValueError):
+    except (*_WRONG_VALUE, safetensors.SafetensorError):
         try:
             metadata = json.loads(_json_of(path))["__metadata__"]
-        except (KeyError, RecursionError, TypeError, ValueError):
+        except _WRONG_VALUE:
             metadata = {}
         _format(path, metadata)
         raise Damaged.at(path, "it is cut short, or its header does not fit its content") from None

@@ -82,19 +82,20 @@ class Stored:
         path, previous = self.path, previous_version(self.path)
         end = self.journal.end if self.journal else ("", 0)
         contents = {path: model_file.serialised(self.state, self.notes, end)}
-        if self.earlier:  # So that `revert` takes back the last change, and not all of them.
-            is_filed = self.earlier.version == self.filed
-            contents[previous] = b"" if is_filed else model_file.serialised(self.earlier, {})
+        # `revert` is to take back the last change and not all of them, so the version before that
+        # becomes the previous one. It needs a new file, unless it is the model file as it is now.
+        if self.earlier and self.earlier.version != self.filed:
+            contents[previous] = model_file.serialised(self.earlier, {})
 
         def commit(now: Stored) -> Stored:
             if not (self.journal and now.journal and now.journal.heading == self.journal.heading):
                 return now
             if self.earlier:
                 versions.keep(path, previous)
-                if is_filed:
-                    versions.make_previous(path)
-                else:
+                if previous in contents:
                     versions.keep(path, path)
+                else:
+                    versions.make_previous(path)
             staged.close()  # The previous version is replaced first.
             with model_file.opened(path) as file:
                 rest = now.journal.lines[self.unfolded :]
@@ -105,10 +106,9 @@ class Stored:
 
         with suppress(_Abandoned), _saying_what_failed(path), ExitStack() as staged:
             for target, content in contents.items():
-                if content:
-                    scratch = staged.enter_context(replacing(target, like=path))
-                    scratch.write_bytes(content)
-                    flush(scratch)
+                scratch = staged.enter_context(replacing(target, like=path))
+                scratch.write_bytes(content)
+                flush(scratch)
             yield commit
             raise _Abandoned  # Whatever has not been put in place is removed.
 
@@ -149,14 +149,10 @@ def _states(path: Path, device: str, to_predict: bool, writes: bool) -> Iterator
             return
         else:
             warnings.warn(f"{journal.path_for(path)} {_FOREIGN}.", PerdureWarning, stacklevel=1)
-    # An earlier release would take today's journal for a void one, and delete it.
-    if not (position and position.lines) and file.format < model_file.VERSION:
-        position = position if position and position.damage else None
-    elif not position:
-        position = Journal(path, journal.Heading(file.checksum, "none"))
-    stored = Stored(path, state, file.header.notes, position, state.version)
-    if not position:
-        yield stored
+    position = position or journal.empty(path, file.checksum)
+    stored = Stored(path, state, file.header.notes, None, state.version)
+    if file.format < model_file.VERSION and not (position.lines or position.damage):
+        yield stored  # An earlier release would take today's journal for a void one, and delete it.
         return
     yield replace(stored, journal=replace(position, lines=()))
     for at in range(len(position.lines)):
@@ -200,15 +196,16 @@ def _write(path: Path, state: State, notes: Notes, history: Sequence[Event], sha
     if is_another:
         highest = max(history[-1].version if history else 0, versions.highest(path))
         state = state.as_version(max(state.version, highest + 1))
-    erases = shared and any(x.kind == "erase" and x.version for x in state.history[shared:])
+    erases = shared > 0 and any(x.kind == "erase" and x.version for x in state.history[shared:])
     content, previous = model_file.serialised(state, notes), previous_version(path)
-    is_new, keeps = not path.exists(), is_another and not erases
+    is_new = not path.exists()
+    keeps = is_another and not (erases or is_new) and path.stat().st_size > 0
     with _saying_what_failed(path):
         if erases:
             versions.erase(path)
-        elif keeps and not is_new:
+        elif keeps:
             versions.keep(path, previous)
-        write_atomically(path, content, keep_previous=keeps and bool(is_new or path.stat().st_size))
+        write_atomically(path, content, keep_previous=keeps)
     versions.thin(path)
     if is_new and previous.exists():
         message = (
@@ -259,6 +256,11 @@ def _shared(one: Sequence[Event], other: Sequence[Event]) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
+def _parted(one: Sequence[Event], other: Sequence[Event]) -> list[Event]:
+    """The changes of `one` since it parted from `other`, without those that a merge brought."""
+    return [event for event in one[_shared(one, other) :] if event.version]
+
+
 # Going back
 
 
@@ -266,18 +268,21 @@ def history(path: Path) -> list[Version]:
     """The versions that `revert` can go to, oldest first, and the present one."""
     if not previous_version(path).is_file():
         model_file.require_file(path)
-    histories = list(versions.histories(path).values())
+    present = []
     with suppress(Damaged, DamagedJournal):
         for stored in _states(path, "cpu", True, False) if path.is_file() else ():
-            histories.append(stored.state.history)
-    listed: list[Version] = []
+            present.append(stored.state.history)
+    # A fold that was cut short has kept a version that the journal still has too.
+    latest = {events[-1:] for events in present}
+    kept = [events for events in versions.histories(path).values() if events[-1:] not in latest]
+    listed: dict[Event, Version] = {}
     before: Sequence[Event] = ()
-    for events in histories:
-        if events and events[-1] not in (one.changes[-1] for one in listed):
-            changes = [x for x in events[_shared(before, events) :] if x.version] or events[-1:]
-            listed.append(Version.after(changes))
+    for events in (*kept, *present):
+        if events and (last := events[-1]) not in listed:
+            changes = _parted(events, before) or events[-1:]
+            listed[last] = Version(last.version, last.time, last.source, changes)
             before = events
-    return listed
+    return list(listed.values())
 
 
 class Reverted(NamedTuple):
@@ -301,28 +306,35 @@ def revert(path: Path, to: int | str | None = None, source: str | None = None) -
         model_file.require_file(path)
     with locked(path):
         target = None if to is None else _state_at(path, versions.chosen(history(path), to))
-        with suppress(Damaged):
-            if to is None and path.is_file() and journal.read(path):
-                try:
-                    load(path, writes=True).folded()
-                except DamagedJournal:  # Its last change is lost already.
-                    stored = _recovered(path).folded()
-                    return Reverted(stored, stored.state.version, [], [])
+        if to is None and (mended := _mended(path)):  # Its last change is lost already.
+            return Reverted(mended, mended.state.version, [], [])
         events, notes = _settled(path)
         if not (target or previous.is_file()):
             raise PerdureError(f"{path} has no previous version to go back to ({previous.name}).")
         target = target or load(previous).state
-        shared = _shared(events, target.history)
         event = Event.now("revert", f"to version {target.version}", source)
         after = apply(target, Replace(target, event=event), as_released=True)
         stored = _write(path, after, notes, events, 0)
-    changes = ([x for x in some[shared:] if x.version] for some in (events, target.history))
-    return Reverted(stored, target.version, next(changes), next(changes) if events else [])
+    brought_back = _parted(target.history, events) if events else []
+    return Reverted(stored, target.version, _parted(events, target.history), brought_back)
+
+
+def _mended(path: Path) -> Stored | None:
+    """Fold the journal in. If it was damaged, give the model with what was sound of it."""
+    if path.is_file() and journal.read(path):
+        try:
+            load(path, writes=True).folded()
+        except DamagedJournal:
+            return _recovered(path).folded()
+        except Damaged:  # The model file itself is, and the previous version will replace it.
+            pass
+    return None
 
 
 def _state_at(path: Path, version: Version) -> State:
+    """Of several files with that history, the newest. An earlier release's renames made none."""
     last = version.changes[-1]
-    for kept, events in versions.histories(path).items():
+    for kept, events in reversed(versions.histories(path).items()):
         if events[-1:] == (last,):
             return load(kept).state
     states = (stored.state for stored in _states(path, "cpu", False, False))

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Self
 
 from perdure.core.state import Event
 from perdure.errors import PerdureError
@@ -34,10 +33,6 @@ class Version:
     time: str
     source: str
     changes: Sequence[Event]
-
-    @classmethod
-    def after(cls, changes: Sequence[Event]) -> Self:
-        return cls(changes[-1].version, changes[-1].time, changes[-1].source, changes)
 
 
 def _folder(model: Path) -> Path:

@@ -13,6 +13,7 @@ import numpy as np
 from perdure.data.description import Column, InputDescription, Role
 from perdure.data.labels import row_weights
 from perdure.data.numerals import NumberReader
+from perdure.data.options import ROLE_OPTIONS
 from perdure.data.rows import (
     Cells,
     Notices,
@@ -32,7 +33,6 @@ from perdure_runtime.cells import column_key, is_number
 
 TEXTS_ALONE = "Took as empty the columns that the model has beside its text"
 
-_GIVEN_ROLES: tuple[Role, ...] = ("text", "image", "category", "number")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _WHOLE_FLOAT = re.compile(r"^(\d+)\.0$")
 
@@ -98,8 +98,8 @@ class _TableReader:
         self.inputs = self._choose(remembered, given, taken, label or "")
 
         used = {one.position for one in self.inputs} | taken
-        for position in filter(used.__contains__, table.file.faults):
-            raise PerdureError(table.file.faults[position])
+        if faults := [why for at, why in table.file.faults.items() if at in used]:
+            raise PerdureError(faults[0])
         description = request.describe(table.name, [one[:2] for one in self.inputs])
         names = [None if at is None else table.header[at] for at in (self.weight, self.id)]
         self.description = replace(
@@ -120,14 +120,14 @@ class _TableReader:
             next(self.rows(quietly=True))  # Most mistakes show here, before an encoder is loaded.
 
     def _position(self, option: str) -> int | None:
-        for name in self._request.columns(option):
-            return self._table.require(name, option)
+        if names := self._request.columns(option):
+            return self._table.require(names[0], option)
         remembered = getattr(self._request.known, option, None)
         return self._table.find(remembered) if remembered else None
 
     def _given_roles(self) -> dict[int, Role]:
         given: dict[int, Role] = {}
-        for role in _GIVEN_ROLES:
+        for role in ROLE_OPTIONS:
             for name in self._request.columns(role):
                 if given.setdefault(self._table.require(name, role), role) != role:
                     raise PerdureError(f"The column {name!r} was given two roles. Choose one.")
@@ -163,7 +163,8 @@ class _TableReader:
             found = matched_roles(table, known, others, given)
             inputs = [Input(header[at], known.inputs[0].role, at) for at in found]
         used = {one.position for one in inputs if one.position is not None}
-        for at in sorted(used & (taken | ignored)):
+        if clashing := used & (taken | ignored):
+            at = min(clashing)
             other = "ignored" if at in ignored else "the label, the weight or the id"
             raise PerdureError(
                 f"The column {header[at]!r} is the model's input, so it cannot be {other}."
@@ -187,9 +188,8 @@ class _TableReader:
         reader = NumberReader(request.options.decimal, file.separator) if needs_numbers else None
         activity = f"Reading {Path(table.name).name}"
         counts: Counter[RowLabel | None] = Counter()
-        for numbers, cells in table.parts(
-            rows_at_once(self.description, len(table.header)), notices
-        ):
+        size = rows_at_once(self.description, len(table.header))
+        for numbers, cells in table.parts(size, notices):
             labels = self.labelling.labels(numbers, cells) if self.labelling else None
             counts.update(labels or ())
             weights = self._weights(numbers, cells, reader, labels)
@@ -200,9 +200,8 @@ class _TableReader:
             else:
                 values = iter(() if read is None else read.T)
                 inputs = tuple(self._typed(one, cells, values) for one in self.inputs)
-            yield Rows(
-                numbers, cells, inputs, wanted, labels, weights, self._ids(numbers, cells, wanted)
-            )
+            ids = self._ids(numbers, cells, wanted)
+            yield Rows(numbers, cells, inputs, wanted, labels, weights, ids)
             request.progress(activity, min(max(file.done, 0.001), 0.999), 1)
         request.progress(activity, 1, 1)
         if not file.names_columns and any(one.role == "number" for one in self.inputs):

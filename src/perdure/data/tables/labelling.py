@@ -85,15 +85,11 @@ class Labelling:
         }
         customary = LABEL_NAMES + _LABEL_STUDIO_NAMES * is_label_studios(table)
         declared = [at for at in free if table.header[at] == table.file.label]
-        named = [at for at in free if free[at] == "label"] or [
-            at for at in free if free[at] in customary
-        ]
+        named = [at for at in free if free[at] == "label"]
+        named = named or [at for at in free if free[at] in customary]
         # A declared column of answers wins over an input that happens to be called `category`.
-        named = (
-            declared
-            if declared and (not named or table.file.label in table.file.not_inputs - {"name"})
-            else named
-        )
+        if declared and (not named or table.file.label in table.file.not_inputs - {"name"}):
+            named = declared
         if request.multi_label and not named and request.label_use != "ignored":
             self.marks = self._marks(list(free))
         if self.marks:

@@ -1,6 +1,7 @@
 """Tables of records: dictionaries in memory, JSON as tools lay it out, and ARFF."""
 
 import json
+import re
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -27,6 +28,8 @@ Record = Mapping[Any, Any]
 
 _RECORDS_FOR_HEADER = 1_000
 _LISTS_OF_TEXTS = ("patterns", "examples", "utterances", "phrases")
+_ARFF_DATE = re.compile(r"""^(@attribute\s+(?:'[^']*'|"[^"]*"|\S+))\s+date\b.*""", re.IGNORECASE)
+"""The library has no dates. As strings they are known by their content."""
 _CLASS_KEYS = ("tag", "name")
 
 
@@ -260,22 +263,20 @@ class ArffFile(TextFile):
 
     def lines(self) -> Lines:
         # SciPy's reader takes neither texts nor sparse rows, and holds the whole file.
-        from sklearn.externals import _arff
+        import arff
 
         try:
-            content = _arff.load(self.text_lines(), return_type=_arff.DENSE_GEN)
+            lines = (_ARFF_DATE.sub(r"\1 string", line) for line in self.text_lines())
+            content = arff.load(lines, return_type=arff.DENSE_GEN)
             kinds = dict(content["attributes"])
             self.categories = {name for name, kind in kinds.items() if isinstance(kind, list)}
-            self.label = (
-                next(reversed(kinds))
-                if next(reversed(kinds.values()), None) not in (None, "NUMERIC", "REAL")
-                else None
-            )
+            if kinds and kinds[last := [*kinds][-1]] not in ("NUMERIC", "REAL"):
+                self.label = last
             yield NAMES_ROW, list(kinds)
             yield from enumerate(content["data"], 1)
         except PerdureError:
             raise
-        except (_arff.ArffException, ValueError, TypeError, IndexError, OverflowError) as error:
+        except (arff.ArffException, ValueError, TypeError, IndexError, OverflowError) as error:
             cause = str(error).removesuffix(".").removesuffix(", at line -1")[:200]
             raise PerdureError(
                 f"{self.name} is not ARFF with numeric, nominal and string attributes ({cause})."

@@ -28,14 +28,16 @@ _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)"
 )
+_FOREIGN_MONTH = r"(?<=\d/)[^\W\d]{3,5}(?=\.?/\d\d)"  # A tracker writes 10/Okt/25.
 _DATE_SIGN = re.compile(
     r"^(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d|\d{4}))(?![\d.])|^\d{4}年\d\d?月"
-    rf"|(\d\d?\w*\W+{_MONTH}|{_MONTH}\W+\d\d?\w*)\W+\d\d|\d:\d\d(:\d\d|\s*[ap]m)",
+    rf"|{_FOREIGN_MONTH}|(\d\d?\w*\W+{_MONTH}|{_MONTH}\W+\d\d?\w*)\W+\d\d|\d:\d\d(:\d\d|\s*[ap]m)",
     re.IGNORECASE,
 )
 """A day, a month and a year, or a time of day."""
 _DATE_PART = re.compile(
-    rf"\W|\d(?:st|nd|rd|th|t)?|{_MONTH}|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?"
+    rf"\W|\d(?:st|nd|rd|th|t)?|{_FOREIGN_MONTH}|{_MONTH}"
+    r"|(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?"
     r"|[ap]m|at|days?|z|utc|gmt|[a-z]{1,2}[sde]t\b|[年月日]",
     re.IGNORECASE,
 )
@@ -283,10 +285,9 @@ def _has_repeats(words: Sequence[str]) -> bool:
 
 def _is_meant_as_number(cell: str) -> bool:
     """10², infinity and #DIV/0! count, so that the reader of numbers gets to refuse them."""
-    is_failed = cell.lower().lstrip("+-") in ("inf", "infinity") or SPREADSHEET_ERROR.fullmatch(
-        cell
-    )
-    return bool(is_failed) or is_number(unicodedata.normalize("NFKC", cell))
+    if cell.lower().lstrip("+-") in ("inf", "infinity") or SPREADSHEET_ERROR.fullmatch(cell):
+        return True
+    return is_number(unicodedata.normalize("NFKC", cell))
 
 
 def _are_few_words(cells: Iterable[str]) -> bool:
