@@ -110,16 +110,21 @@ class TaughtRows(Table):
             firsts, stops = (found.key.searchsorted(keys, side) for side in ("left", "right"))
             shown = with_whole_paths(self._rows, rows)
             for cells, first, stop in zip(shown, firsts, stops, strict=True):
+                if first == stop:
+                    if wants_all:
+                        yield TaughtRow(cells)
+                    continue
                 at = first
-                if stop - first > 1:  # Rows that look alike share their entries out in turn.
-                    key = int(found.key[first])
+                if stop - first > 1 or not wants_all:  # Repeats share their entries out in turn.
+                    key, weights = int(found.key[first]), abs(found.weight[first:stop])
                     taken[key] = taken.get(key, 0) + 1
-                    ends = abs(found.weight[first:stop]).cumsum()
-                    at = min(first + ends.searchsorted(taken[key]), stop - 1)
-                if stop > first and self._is_wanted(event := state.history[found.lesson[at]]):
+                    at = min(first + weights.cumsum().searchsorted(taken[key]), stop - 1)
+                    # Picked rows are undone and taught again, which a dump's repeats would spoil.
+                    is_spare = state.description.identifies_rows or taken[key] - 1 >= weights.sum()
+                    if not wants_all and is_spare and taken[key] > stop - first:
+                        continue
+                if self._is_wanted(event := state.history[found.lesson[at]]):
                     yield self._row(cells, found, at, event)
-                elif wants_all:
-                    yield TaughtRow(cells)
 
     def _is_wanted(self, event: Event) -> bool:
         if self._since or self._until:
