@@ -117,6 +117,7 @@ def test_texts_by_keyboard_from_no_model(page, path, texts, text_encoder):
 
         shown(page)
         guess = page.locator('[aria-selected="true"] .name').inner_text()
+        page.locator(".stage").click()  # The field loses the focus, and the keys still work.
         accepted, skipped = press(page, "Enter"), press(page, "ArrowRight")
         assert classes(path)[guess] == {"lost_card": 3, MARKUP: 2}[guess]
         waiting = shown(page)
@@ -292,6 +293,20 @@ def test_a_table_has_a_form(page, path, tmp_path):
         page.get_by_label("skin").fill("hard")
         expect(page.locator(".verdict .figure")).to_have_text("melon")
         expect(page.locator(".why .options li")).to_have_count(2)
+
+
+def test_several_labels_are_joined_by_bars(page, path, tmp_path):
+    np.savez(pool := tmp_path / "pool.npz", x=blobs(6)[0])
+    with running(path, pool=pool, multi_label=True) as client:
+        page.goto(str(client.base_url))
+        for typed in ("red | round", "round|", "Red|tall"):
+            press(page, "Enter", typed)
+        visit(page, "Review")
+        expect(page.locator(".given b")).to_have_text(["red | tall", "round", "red | round"])
+        page.get_by_role("button", name="Change").last.click()
+        page.keyboard.type("tall\n")
+        take_back(page, "Changed red | round to tall")
+    assert classes(path) == {"red": 2, "round": 2, "tall": 1}
 
 
 def test_no_key_is_lost_while_labels_are_saved(page, path, tmp_path):

@@ -55,12 +55,13 @@ async function poll() {
 
 addEventListener("unhandledrejection", (event) => toast(event.reason.message, "error"));
 addEventListener("hashchange", () => server.state && show());
-addEventListener("keydown", ({ target, key, ctrlKey, metaKey }) => {
+addEventListener("keydown", ({ target, key, repeat, altKey, ctrlKey, metaKey }) => {
   // After a click on a button, a box or the background, typing still goes to the nearest field.
-  if (ctrlKey || metaKey || target.closest("dialog, select, textarea, input:not([type=checkbox])")) return;
-  if (!/^\S$/u.test(key) && !(target === document.body && key === "Enter")) return;
+  if (altKey || ctrlKey || metaKey || target.closest("dialog, select, textarea, input:not([type=checkbox])")) return;
+  const isForLabel = target === document.body && ["Enter", "ArrowLeft", "ArrowRight"].includes(key);
+  if (isForLabel) document.querySelector(".work .picker input")?.dispatchEvent(new KeyboardEvent("keydown", { key, repeat, bubbles: true }));
   const field = "input[role=combobox], input[type=search], textarea";
-  (target.closest(".card")?.querySelector(field) ?? document.querySelector(field))?.focus();
+  if (/^\S$/u.test(key)) (target.closest(".card")?.querySelector(field) ?? document.querySelector(field))?.focus();
 });
 server.addEventListener("change", show);
 poll();

@@ -94,7 +94,7 @@ export function labelledRow(item, last) {
   return h(
     "li",
     { "data-item": id },
-    itemView(item),
+    itemView(item.picture && item.text == null ? { ...item, text: item.picture } : item),
     h("div.given", h(labels === null ? "span.note" : "b", { dir: "auto" }, was), h("small", item.source, item.source && when && " · ", when)),
     !server.state.read_only && h("span.actions", button("Change", edit, "quiet"), button("Remove", remove, "quiet")),
     editing,
