@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits
 
 from perdure.model import Model
 from perdure.service import Access
-from perdure.service.pool import Sampler
+from perdure.service.pool import Sampler, SelfTraining
 from service.serving import blobs, picture_folder, post, running, text_model
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
@@ -47,6 +47,12 @@ def page(browser):
         page.on("console", lambda said: "Security Policy" in said.text and trouble.append(said))
         yield page
     assert trouble == []
+
+
+@pytest.fixture(autouse=True)
+def steady_answers(monkeypatch):
+    """Learning from the pool moves them at any moment. test_pool.py covers it."""
+    monkeypatch.setattr(SelfTraining, "renew", lambda *_: None)
 
 
 def visit(page, screen):

@@ -237,9 +237,9 @@ def test_it_learns_from_the_pool_while_labels_go_on(path, texts, text_encoder, m
     monkeypatch.setattr(changes.Pool, "made", slow)
     questions = ["lost money", "the card", "where is it"]
     with running(path, pool=texts) as client:
-        assert begun.wait(60)
-        for item, label in zip(upcoming(client), ["card", "cafe"], strict=False):
+        for item, label in zip(upcoming(client), ["card", "card", "cafe"], strict=False):
             outcome = post(client, "/pool/label", items=[item["id"]], labels=[label])
+            assert begun.wait(60)
         expected = Model.load(path)
         without = expected.predict_proba(questions)
         go_on.set()
@@ -252,8 +252,9 @@ def test_it_learns_from_the_pool_while_labels_go_on(path, texts, text_encoder, m
             )
         )
         assert state(client)["version"] == outcome["version"]
+        eventually(lambda: Model.load(path).state.pool)
         post(client, "/revert", version=outcome["version"])
-    assert Model.load(path).info()["classes"] == {"card": 4, "money": 3}
+    assert Model.load(path).info()["classes"] == {"card": 5, "money": 3}
 
 
 def test_the_pool_is_encoded_again_for_another_encoder(path, texts, text_encoder, tmp_path):
@@ -286,15 +287,17 @@ def test_explanations_are_those_of_the_command(path, text_encoder):
     assert (found[0]["examples"], found[1]["label"]) == ([], None)
 
 
-def test_a_calibrated_model_does_not_learn_from_the_pool(path, texts, text_encoder):
+def test_an_unchanged_or_calibrated_model_does_not_learn_from_the_pool(path, texts, text_encoder):
     model = Model.load(text_model(path, text_encoder))
     live = LiveModel(path, model, "cpu", False)
     items = pools.Pool(model.read(texts, None, "ignored"), texts, lambda: True)
+    training = pools.SelfTraining(live)
+    training.renew(items)
     held_out = [f"{word} {n}" for word in ("card", "money") for n in range(15)]
     live.submit(lambda one: one.calibrate(held_out, [x.split()[0] for x in held_out])).result()
-    pools.SelfTraining(live).renew(items)
+    training.renew(items)
     assert live.model.state.pool == 0
     live.submit(lambda one: one.learn(["the cafe"], ["cafe"])).result()
-    pools.SelfTraining(live).renew(items)
+    training.renew(items)
     assert live.model.state.pool == len(items.keys)
     live.close()

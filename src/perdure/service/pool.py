@@ -231,7 +231,7 @@ class SelfTraining:
     """
 
     def __init__(self, live: LiveModel) -> None:
-        self._live = live
+        self._live, self._first = live, live.model.state.version if live.model.state else 0
         self._meanwhile: list[Done] | None = None
         self._learnt: State | None = None
         live.on_done.append(self._note)
@@ -252,13 +252,15 @@ class SelfTraining:
     def _is_due(self, state: State) -> bool:
         if not (state.description.encoder and state.learner.reads_names and state.predicted):
             return False
+        if state.version == self._first and (state.examples or state.pool):
+            return False  # Serving alone changes no answer of a taught model.
         if state.calibration.rows and not staleness(state):  # A new pool would void it.
             return False
         if not (learnt := self._learnt) or (learnt.pool, learnt.names) != (state.pool, state.names):
             return True
         since = takewhile(lambda event: event.version > learnt.version, reversed(state.history))
-        # Going back, or a merge, may have changed any number of examples.
-        sizes = [one.examples if one.kind in ("learn", "undo") else np.inf for one in since]
+        # What was taken out must not live on in what the pool was taken for.
+        sizes = [one.examples if one.kind == "learn" else np.inf for one in since]
         return sum(sizes) > RENEWED_AFTER * state.examples
 
     def _renew(self, base: State, pool: Pool, meanwhile: list[Done]) -> None:
@@ -275,6 +277,8 @@ class SelfTraining:
         self._live.amend(renewed := _Renewed(base, copy, threading.Event())).result()
         if renewed.is_made.is_set():
             self._learnt = learnt
+            saved = {"pool": {"version": base.version}}  # With a note, the next fold saves it.
+            self._live.submit(lambda _: None, notes=saved).result()
 
 
 class _Renewed(changes.Change, frozen=True):
