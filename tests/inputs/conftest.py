@@ -4,8 +4,13 @@ from inputs import tiny_encoders
 
 
 @pytest.fixture(scope="session")
-def timm_encoder(tmp_path_factory):
+def timm_files(tmp_path_factory):
     return str(tiny_encoders.timm_folder(tmp_path_factory.mktemp("timm")))
+
+
+@pytest.fixture
+def timm_encoder(timm_files, through_pytorch):
+    return timm_files
 
 
 @pytest.fixture(scope="session")
