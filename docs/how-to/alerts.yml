@@ -2,7 +2,7 @@ groups:
   - name: perdure
     rules:
       - alert: ImplausibleLabels
-        expr: perdure_implausible_labels_ratio > 0.5
+        expr: perdure_implausible_labels_ratio > 0.6
         for: 1m
         annotations:
           summary: "{{ $labels.source }} teaches {{ $labels.model }} labels that it had ruled out"

@@ -83,7 +83,7 @@ def day(tmp_path_factory):
 
 
 def test_the_bad_source_shows_and_the_good_one_does_not(day):
-    assert value(day["spoilt"], "implausible_labels_ratio", source=BAD_SOURCE) > 0.5
+    assert value(day["spoilt"], "implausible_labels_ratio", source=BAD_SOURCE) > 0.6
     assert value(day["spoilt"], "implausible_labels_ratio", source="Ann") < 0.2
     assert value(day["spoilt"], "lessons_total", source=BAD_SOURCE) == 10
     assert value(day["spoilt"], "labels_total", source=BAD_SOURCE) == 100

@@ -1,7 +1,9 @@
 """Several models in one service. Each is loaded at its first request, and unloaded when idle."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -84,6 +86,7 @@ class Tenants:
                 with tenant.lock, suppress(PerdureError, OSError):  # Its own requests will say so.
                     if tenant.live is live:
                         live.release()
+                        _free_memory()
 
     def work(self, _: GoOn) -> None:
         self._release_sums()
@@ -100,3 +103,10 @@ class Tenants:
                     tenant.app = tenant.live = None
                     tenant.running.close()
                     gc.collect()  # Its parts refer to each other.
+                    _free_memory()
+
+
+def _free_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, and each model has its own."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
