@@ -2,7 +2,8 @@
 
     OMP_NUM_THREADS=1 python benchmarks/teaching_cost.py
 
-Times are CPU seconds. The rows are made up, with Banking77's shape or a small table's.
+Times are CPU seconds of the answering thread. As in the service, fresh solves run in another. The
+rows are made up, with Banking77's shape or a small table's.
 """
 
 import time
@@ -19,18 +20,22 @@ EMBEDDING = Problem(384, blocks=(Block("embedding", 384),))
 
 
 def seconds(job: Callable[..., object], *arguments: object) -> float:
-    start = time.process_time()
+    start = time.thread_time()
     job(*arguments)
-    return time.process_time() - start
+    return time.thread_time() - start
 
 
 def measure(title: str, problem: Problem, classes: int, rows: int, spread: float) -> None:
     random = np.random.default_rng(0)
     y = random.integers(classes, size=rows + CORRECTIONS)
-    x = random.normal(random.normal(size=(classes, problem.n_features))[y], spread)
+    centres = random.normal(size=(classes, problem.n_features))
+    x = random.normal(centres[y], spread)
     learner = learner_settings("exact").for_new_model(problem).learner(problem)
+    if learner.reads_names:
+        learner.describe(np.arange(classes), random.normal(centres, spread), classes)
     intake = seconds(learner.teach, [Examples(x[:rows], y[:rows], classes)])
     solve = seconds(learner.logits, x[:1])
+    learner.stay_ready()
     answer = np.median([seconds(learner.logits, x[[row]]) for row in range(100)])
 
     def correct(row: int) -> None:
