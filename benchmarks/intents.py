@@ -101,7 +101,7 @@ def seven_lessons(data: Splits) -> Figures:
 def logistic_regression(data: Splits, lesson: Lesson) -> Figures:
     taught, valid, test = map(data.encoded, (lesson, data.read("valid"), data.read("test")))
     started = time.process_time()
-    fits = [LogisticRegression(C=c, max_iter=500).fit(*taught) for c in (1, 10, 100, 1e3, 1e4)]
+    fits = [LogisticRegression(C=c, max_iter=300).fit(*taught) for c in (1, 10, 100, 1e3, 1e4)]
     best = max(fits, key=lambda fit: fit.score(*valid))
     seconds = time.process_time() - started
     return [100 * best.score(*test), seconds]

@@ -45,7 +45,7 @@ class Traced(NDArrayOperatorsMixin):
         if function is np.concatenate:
             return self.through("Concat", *inputs[0], axis=options["axis"])
         if function is np.clip:
-            return np.minimum(np.maximum(self, inputs[1]), inputs[2])
+            return self.through("Min", self.through("Max", self, inputs[1]), inputs[2])
         return self.__array_ufunc__(function, "__call__", *inputs, **options)
 
     def __getitem__(self, index: tuple[slice, Any]) -> "Traced":

@@ -147,15 +147,13 @@ class ExactLearner(SummingLearner):
         self.priors = Priors()
         self._probed: np.ndarray | None = None
         self._warm, self._stays_ready = ridge.WarmStart(), False
-        self._renewal: tuple[Future[Self], tuple[ridge.Change, ...]] | None = None
+        self._renewal: tuple[Future[ExactLearner], tuple[ridge.Change, ...]] | None = None
 
     @cached_property
     def layer(self) -> RandomLayer | TableLayer:
         """It is first needed once the scaling is settled, and forks share it."""
-        width, kind = (
-            self.settings.width or default_width(self.problem.n_features),
-            self.settings.feature_map,
-        )
+        width = self.settings.width or default_width(self.problem.n_features)
+        kind = self.settings.feature_map
         if kind in ("square", "table") and not self._is_on_sphere:
             return TableLayer(self.scaling, width, self.problem.seeds[0])
         levelled = kind == "table" or (kind == "square" and not is_encoded(self.problem))
@@ -235,11 +233,8 @@ class ExactLearner(SummingLearner):
         self._unshare()
         self._grow(examples.n_classes)
         for rows in blocks(len(to), BLOCK_ROWS):
-            phi, weight, was = (
-                self.features(examples.x[rows]),
-                examples.weights[rows],
-                examples.y[rows],
-            )
+            phi, weight = self.features(examples.x[rows]), examples.weights[rows]
+            was = examples.y[rows]
             self._count(phi, to[rows], weight)
             self._count(phi, was, -weight)
             if self._warm.takes(len(phi)):
@@ -382,6 +377,11 @@ class ExactLearner(SummingLearner):
         """It solved an earlier state, so the changes since then are made again on top of it."""
         if not (renewal := self._renewal) or not renewal[0].done():
             return
+        if self._derived.until:
+            self._derived = Memo()
+        if renewal[0].exception():  # The next answer solves, and says what is wrong.
+            self._start_afresh()
+            return
         solved, since = renewal[0].result(), renewal[1]
         recent = solved.scatter.recent
         for change in ridge.by_sign(since, len(self.counts)):
@@ -389,8 +389,6 @@ class ExactLearner(SummingLearner):
         self.scatter = replace(self.scatter, packed=solved.scatter.packed, recent=recent)
         self._warm = replace(solved._warm, changes=since)
         self._renewal = None
-        if self._derived.until:
-            self._derived = Memo()
 
     @property
     def _cosine(self) -> Cosine:
@@ -427,9 +425,8 @@ class ExactLearner(SummingLearner):
         if len(measured) > MAX_WHITENED:
             spread = scatter.diagonal[columns]
         else:
-            spread = self._probed = (
-                scatter.square(columns) if self._probed is None else self._probed
-            )
+            spread = scatter.square(columns) if self._probed is None else self._probed
+            self._probed = spread
         if self.problem.multi_label:  # Its labels overlap, so all rows count as one class.
             mean = scatter.mean[None, columns]
             return Novelty.fitted(mean, np.array([scatter.total]), spread, measured)
@@ -456,9 +453,8 @@ class ExactLearner(SummingLearner):
         novelty = Novelty.fitted(means[known], counts[known], spread, self.layer.measured, True)
         if known.sum() < 2:
             return novelty
-        signal = max(calibration.signal_and_noise(self.fit)[0], 0) * (
-            self.scatter.total > known.sum()
-        )
+        signal = max(calibration.signal_and_noise(self.fit)[0], 0)
+        signal *= self.scatter.total > known.sum()
         return novelty.with_margins(signal, 0.03 + 0.45 * (1 - signal) ** 2)
 
     # Leaving rows out
@@ -507,18 +503,14 @@ class ExactLearner(SummingLearner):
     # The state
 
     def state(self) -> dict[str, np.ndarray]:
-        if self._stays_ready and ("scorer" not in self._derived or self._renewal):
+        if self._stays_ready and ("scorer" not in self._derived or self._derived.until):
             return self._patient().state()
         state = super().state()
-        if (
-            self.settings.readout
-            and "weight" in state
-            and self.size >= NARROWED_FROM
-            and self._is_on_sphere
-        ):
+        is_new = self.settings.readout and "weight" in state
+        if is_new and self.size >= NARROWED_FROM and self._is_on_sphere:
             state |= {name: state[name].astype(np.float32) for name in _NARROWED if name in state}
             noise = 1e-7 * self.scatter.diagonal.max()
-            state["scatter.rounding"] = np.maximum(state["scatter.rounding"], np.array(noise))[...]
+            state["scatter.rounding"] = np.array(max(self.scatter.rounding, noise))
         return state
 
     def _own_state(self) -> dict[str, np.ndarray]:

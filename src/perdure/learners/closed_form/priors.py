@@ -81,7 +81,7 @@ class Priors:
             return ()
         apart, solved = mean - self.pool_mean, solution.solved[0] - solution.solved[1]
         known = self.pull.any(1, keepdims=True)
-        pull = solution.solved[-len(known) :]
+        pull = solution.solved[-len(self.pull) :]
         pull = pull - np.outer(pull @ apart, solved * (examples / (1 + examples * solved @ apart)))
         pull *= solution.penalty[0] * known
         return pull, -pull @ self.pool_mean
