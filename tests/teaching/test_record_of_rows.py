@@ -149,6 +149,13 @@ def test_a_sheet_that_was_saved_by_another_program_has_the_same_rows(tmp_path):
         assert not any(row.label for row in model.labels(rows))
 
 
+def test_an_id_is_the_same_without_its_leading_zeros():
+    model = Model(width=8)
+    model.learn({"id": ["000", "010", "0A"], "size": [1, 2, 3]}, [*"abb"], id="id")
+    again = model.learn({"id": [0, "10.0", "A"], "size": [1, 2, 3]}, [*"abb"])
+    assert rows_of(again) == (1, 2, 0)
+
+
 def test_a_text_is_the_same_row_whatever_ends_its_lines(texts):
     model = texts()
     model.learn(["my card\r\nis lost"], ["card"])

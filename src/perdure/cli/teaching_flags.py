@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from perdure.data.options import Names, ReadOptions
+from perdure.data.options import ColumnNames, ReadOptions
 
 Command = Callable[..., None]
 
-_READ_AS: dict[Any, Any] = {Names: list[str]}
+_READ_AS: dict[Any, Any] = {ColumnNames: list[str]}
 
 
 def _flags(

@@ -23,7 +23,7 @@ from perdure.data.labels import label_text, row_labels, row_weights
 from perdure.data.limits import MAX_LABEL_CHARACTERS, check_features
 from perdure.data.options import COLUMN_OPTIONS, IMAGE_OPTIONS, TEXT_OPTIONS
 from perdure.data.rows import Request, RowLabel, Rows, Source, rows_per_chunk
-from perdure.data.tables.delimited import Stored, TextFile
+from perdure.data.tables.delimited import DataFile, TextFile
 from perdure.errors import PerdureError, listed
 
 _UNSUITED = ("encoder", "no_header", *TEXT_OPTIONS, *IMAGE_OPTIONS)
@@ -234,7 +234,7 @@ def open_npz(path: Path, request: Request) -> Source:
     return _open(str(path), x.name, x.shape, description, parts, y is not None, request)
 
 
-def open_libsvm(stored: Stored, request: Request) -> Source:
+def open_libsvm(stored: DataFile, request: Request) -> Source:
     """Lines such as `+1 3:0.5 7:1`. A feature is named by its index, and is 0 if left out."""
     from sklearn.datasets import load_svmlight_file
 

@@ -29,7 +29,7 @@ from perdure.data.rows import (
     wanted_rows,
 )
 from perdure.data.tables.columns import TEXTS_ALONE, main_text, open_table
-from perdure.data.tables.delimited import Stored, TextFile
+from perdure.data.tables.delimited import DataFile, TextFile
 from perdure.data.tables.frames import frame_file
 from perdure.data.tables.records import Records, from_columns
 from perdure.errors import PerdureError
@@ -256,7 +256,7 @@ def open_items(
 
 
 def _text_in(path: Path, request: Request) -> str:
-    file = TextFile(Stored(path, str(path), path.parent, ".txt"), request.options)
+    file = TextFile(DataFile(path, str(path), path.parent, ".txt"), request.options)
     with file.opened() as (stream, _):
         text = stream.read(MAX_CELL_CHARACTERS + 1)
     check_cell(len(text), str(path))

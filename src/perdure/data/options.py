@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from inspect import cleandoc
 from typing import Any, Final
 
-Names = str | Sequence[str] | None
+ColumnNames = str | Sequence[str] | None
 
 
 def _flag(value: str, help: str, default: Any = None) -> Any:
@@ -22,18 +22,18 @@ class ReadOptions:
     `label`, `ignore` and the four roles take several columns, and their flags can be repeated.
     """
 
-    label: Names = _flag("COLUMN", "The column of classes, or each 0/1 column of labels.")
-    text: Names = _flag("COLUMN", "A column of texts.")
-    ignore: Names = _flag("COLUMN", "A column to leave out.", ())
+    label: ColumnNames = _flag("COLUMN", "The column of classes, or each 0/1 column of labels.")
+    text: ColumnNames = _flag("COLUMN", "A column of texts.")
+    ignore: ColumnNames = _flag("COLUMN", "A column to leave out.", ())
     encoder: str | None = _flag("NAME", "A Hugging Face model, or a folder that holds one.")
     image_size: int | None = _flag("PIXELS", "The side that pictures are resized to.")
     encoding: str | None = _flag("NAME", "Of a file that is not UTF-8, such as cp1252.")
     decimal: str | None = _flag("MARK", "The decimal mark, '.' or ','.")
     sheet: str | None = _flag("NAME", "The sheet of an xlsx file, or the key of a table in JSON.")
     device: str = field(default="cpu", metadata={"help": "Where the encoder runs."})
-    image: Names = _flag("COLUMN", "A column of pictures or their paths.")
-    category: Names = _flag("COLUMN", "A column of categories, even if they are numbers.")
-    number: Names = _flag("COLUMN", "A column of numbers, even if it looks like an id.")
+    image: ColumnNames = _flag("COLUMN", "A column of pictures or their paths.")
+    category: ColumnNames = _flag("COLUMN", "A column of categories, even if they are numbers.")
+    number: ColumnNames = _flag("COLUMN", "A column of numbers, even if it looks like an id.")
     weight: str | None = _flag("COLUMN", "The column that says how many times each row counts.")
     multi_label: bool = _flag("", "A row has any number of labels. The model remembers it.", False)
     no_header: bool = _flag("", "The first row is an example. The columns are 0, 1, 2 ...", False)

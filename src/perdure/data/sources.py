@@ -32,7 +32,7 @@ from perdure.data.options import ROLE_OPTIONS
 from perdure.data.pictures import PICTURE_SUFFIXES, has_picture_suffix, unreadable_among
 from perdure.data.rows import Cells, Notices, Request, RowLabel, Rows, Source
 from perdure.data.tables.columns import open_table
-from perdure.data.tables.delimited import SEPARATORS, UNPACKERS, DelimitedFile, Stored
+from perdure.data.tables.delimited import SEPARATORS, UNPACKERS, DataFile, DelimitedFile
 from perdure.data.tables.frames import ParquetFile, parquet_parts
 from perdure.data.tables.records import ArffFile, JsonFile
 from perdure.data.tables.roles import judge, leaking_inputs, picture_finder
@@ -92,7 +92,9 @@ def read_source(data: Data, request: Request, labels: Any = None, weights: Any =
     return replace(source, rows=lambda: _checked(source, parts, request))
 
 
-def _files(data: Data, request: Request, is_alone: bool) -> list[Stored | Path | list[Path]] | None:
+def _files(
+    data: Data, request: Request, is_alone: bool
+) -> list[DataFile | Path | list[Path]] | None:
     """The files, folders or list of pictures that `data` names, or None if it is in memory."""
     if isinstance(data, str | os.PathLike):
         if not is_alone:
@@ -143,17 +145,17 @@ def _matches(given: str | os.PathLike[str], known: InputDescription | None) -> l
     raise PerdureError(f"There is no file or folder {str(path)[:300]}.{hint}")
 
 
-def _stored(path: Path) -> Stored | None:
+def _stored(path: Path) -> DataFile | None:
     """The file at `path`, if its name says which format it has."""
     suffix, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
     if suffix in _FORMATS:
-        return Stored(path, str(path), path.parent, suffix)
+        return DataFile(path, str(path), path.parent, suffix)
     if suffix in UNPACKERS and inner in _TEXT_FORMATS:
-        return Stored(path, str(path), path.parent, inner, suffix)
+        return DataFile(path, str(path), path.parent, inner, suffix)
     return None
 
 
-def _file(path: Path) -> Stored:
+def _file(path: Path) -> DataFile:
     if not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")):
         with path.open("rb") as pipe:
             return _spooled(pipe, str(path))
@@ -167,7 +169,7 @@ def _file(path: Path) -> Stored:
     )
 
 
-def _spooled(stream: IO[bytes], name: str) -> Stored:
+def _spooled(stream: IO[bytes], name: str) -> DataFile:
     """A copy of a pipe, which can be read only once. It is deleted with the last use of it.
 
     A pipe has no file name, so its first bytes tell its format.
@@ -184,12 +186,12 @@ def _spooled(stream: IO[bytes], name: str) -> Stored:
         raise
     starts = {b"PAR1": ".parquet", b"PK\3\4": ".xlsx", b"{": ".json", b"[": ".json"}
     suffix = next((suffix for first, suffix in starts.items() if start.startswith(first)), ".csv")
-    stored = Stored(path, name, Path(), suffix)
+    stored = DataFile(path, name, Path(), suffix)
     weakref.finalize(stored, path.unlink, missing_ok=True)
     return stored
 
 
-def _open_file(file: Stored | Path | list[Path], request: Request) -> Source:
+def _open_file(file: DataFile | Path | list[Path], request: Request) -> Source:
     if isinstance(file, list):
         return open_pictures(file[0].name if len(file) == 1 else "the pictures", file, request)
     if isinstance(file, Path):
@@ -201,7 +203,7 @@ def _open_file(file: Stored | Path | list[Path], request: Request) -> Source:
     return open_table(_readings(file, request), request)
 
 
-def _readings(stored: Stored, request: Request) -> list[TableFile]:
+def _readings(stored: DataFile, request: Request) -> list[TableFile]:
     """The ways to split a file into cells: one, or one for each separator."""
     options = request.options
     if stored.suffix in _JSON_SUFFIXES:
@@ -223,7 +225,7 @@ def _open_folder(folder: Path, request: Request) -> Source:
         for suffixes in (PICTURE_SUFFIXES, TEXT_SUFFIXES)
     )
     if not pictures and parquet_parts(folder):
-        return _open_file(Stored(folder, str(folder), folder, ".parquet"), request)
+        return _open_file(DataFile(folder, str(folder), folder, ".parquet"), request)
     # Pictures may have a caption or a file of boxes each, and texts a stray picture.
     are_texts = texts > 2 * pictures
     if known and known.kind != "mixed":
@@ -246,28 +248,33 @@ def _open_folder(folder: Path, request: Request) -> Source:
         refuse_wrong_level(folder, suffixes)
     skipped = Notices()
     if not (count := sum(1 for _ in listing(skipped))):
-        first = subfolders(folder)[0].name if subfolders(folder) else "cat"
-        example = folder / first / ("1.txt" if are_texts else "1.jpg")
-        layout = f" Each class needs a folder of its own, as in {example}." if labelled else ""
-        tables = [] if pictures else [*filter(None, map(_stored, sorted(folder.iterdir())))]
-        for table in tables[:1]:
-            layout += (
-                f" For tables, give a pattern: '{folder}/*{table.suffix}{table.packing or ''}'."
-            )
-        what = "texts" if are_texts else "pictures"
-        raise PerdureError(f"Found no {what} to use in {folder}.{layout} {skipped}".strip())
+        what, hint = "texts" if are_texts else "pictures", ""
+        if labelled:
+            first = next((one.name for one in subfolders(folder)), "cat")
+            example = folder / first / ("1.txt" if are_texts else "1.jpg")
+            hint = f" Each class needs a folder of its own, as in {example}."
+        if not pictures and (tables := _tables_in(folder)):
+            ending = tables[0].suffix + (tables[0].packing or "")
+            hint += f" For tables, give a pattern: '{folder}/*{ending}'."
+        raise PerdureError(f"Found no {what} to use in {folder}.{hint} {skipped}".strip())
     role: Role = "text" if are_texts else "image"
     return open_items(folder.resolve().name, role, listing, count, labelled, request, on_disk=True)
 
 
-def _table_of_pictures(folder: Path, request: Request) -> Stored | None:
+def _tables_in(folder: Path) -> list[DataFile]:
+    return [
+        table for path in sorted(folder.iterdir()) if path.is_file() and (table := _stored(path))
+    ]
+
+
+def _table_of_pictures(folder: Path, request: Request) -> DataFile | None:
     """The table in a folder that has a column which names its pictures."""
     is_needed = request.label_use != "ignored" or (request.known and request.known.mixed)
     # Several folders are classes, unless the user speaks of columns.
     if not request.columns("label", "image") and not (is_needed and len(subfolders(folder)) <= 1):
         return None
     tables = []
-    for stored in filter(None, map(_stored, filter(Path.is_file, sorted(folder.iterdir())))):
+    for stored in _tables_in(folder):
         try:
             table = find_table(_readings(stored, request), request)
             finder, positions = picture_finder(table), range(len(table.header))
@@ -376,9 +383,8 @@ def _usable(rows: Rows, source: Source, unit: str, notices: Notices) -> np.ndarr
             given = np.array([value is not None for value in values], bool)
             filled |= given
             tried = np.flatnonzero(usable & given).tolist()
-            for row, error in zip(
-                tried, unreadable_among([values[at] for at in tried]), strict=True
-            ):
+            errors = unreadable_among([values[at] for at in tried])
+            for row, error in zip(tried, errors, strict=True):
                 if error:
                     error.note_in(notices)
                     usable[row] = False

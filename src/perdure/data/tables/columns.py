@@ -34,7 +34,7 @@ from perdure_runtime.cells import column_key, is_number
 TEXTS_ALONE = "Took as empty the columns that the model has beside its text"
 
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
-_WHOLE_FLOAT = re.compile(r"^(\d+)\.0$")
+_WHOLE_NUMBER = re.compile(r"^0*(0|[1-9]\d*)(?:\.0)?$")
 
 
 class Input(NamedTuple):
@@ -265,8 +265,9 @@ class _TableReader:
     def _ids(self, numbers: np.ndarray, cells: Cells, wanted: np.ndarray) -> list[str] | None:
         if self.id is None:
             return None
-        # A program that holds whole numbers as floats writes 17.0 for the id 17.
-        ids = [_WHOLE_FLOAT.sub(r"\1", as_before_inert(one.strip())) for one in cells.text(self.id)]
+        # A spreadsheet saves the id 0017 as 17, and a program that holds floats as 17.0.
+        written = (as_before_inert(one.strip()) for one in cells.text(self.id))
+        ids = [_WHOLE_NUMBER.sub(r"\1", one) for one in written]
         for row, one in enumerate(ids):
             if not one and wanted[row] and self._request.needs_labels:
                 raise PerdureError(

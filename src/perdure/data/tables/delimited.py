@@ -31,7 +31,7 @@ _QUOTING = {"csv": csv.QUOTE_MINIMAL, "literal": csv.QUOTE_NONE}
 
 
 @dataclass(frozen=True)
-class Stored:
+class DataFile:
     """A file on disk.
 
     Attributes:
@@ -48,7 +48,7 @@ class Stored:
 
 
 class TextFile(TableFile):
-    def __init__(self, stored: Stored, options: ReadOptions) -> None:
+    def __init__(self, stored: DataFile, options: ReadOptions) -> None:
         super().__init__(stored.name, stored.folder)
         self._stored, self._encoding = stored, options.encoding or "UTF-8"
 
@@ -96,7 +96,7 @@ class DelimitedFile(TextFile):
     options = ("decimal", "quotes")
     separator: str
 
-    def __init__(self, stored: Stored, options: ReadOptions, separator: str) -> None:
+    def __init__(self, stored: DataFile, options: ReadOptions, separator: str) -> None:
         super().__init__(stored, options)
         if options.quotes is not None and options.quotes not in _QUOTING:
             raise unknown("way of quoting", options.quotes, _QUOTING)

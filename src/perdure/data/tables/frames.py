@@ -17,8 +17,15 @@ import numpy as np
 from perdure.data.description import InputDescription
 from perdure.data.folders import SPLIT_NAMES
 from perdure.data.rows import Cells, Request
-from perdure.data.tables.delimited import Stored
-from perdure.data.tables.table import LABEL_NAMES, NAMES_ROW, Lines, Part, TableFile, typed_column
+from perdure.data.tables.delimited import DataFile
+from perdure.data.tables.table import (
+    LABEL_NAMES,
+    NAMES_ROW,
+    Lines,
+    NumberedCells,
+    TableFile,
+    typed_column,
+)
 from perdure.errors import PerdureError, listed
 from perdure_runtime.cells import column_key
 
@@ -135,7 +142,7 @@ class Frame(_Declaring):
     def lines(self) -> Lines:
         yield NAMES_ROW, self._first.columns
 
-    def parts(self, size: int) -> Iterator[Part]:
+    def parts(self, size: int) -> Iterator[NumberedCells]:
         for start in range(0, self.length, size):
             part = self._sliced(slice(start, min(start + size, self.length)))
             self.done = (start + len(part)) / self.length
@@ -169,7 +176,7 @@ def parquet_parts(folder: Path) -> list[Path]:
 class ParquetFile(_Declaring):
     """One Parquet file, or the parts in a folder, whose partitions (`label=cat/`) are columns."""
 
-    def __init__(self, stored: Stored, request: Request) -> None:
+    def __init__(self, stored: DataFile, request: Request) -> None:
         super().__init__(stored.name, stored.folder, known := request.known)
         labels = request.columns("label") or (
             [known.label] if known and known.label else LABEL_NAMES
@@ -177,7 +184,7 @@ class ParquetFile(_Declaring):
         self._label_keys = set(map(column_key, labels))
         self._stored, self._has_bytes = stored, False
 
-    def parts(self, size: int) -> Iterator[Part]:
+    def parts(self, size: int) -> Iterator[NumberedCells]:
         return super().parts(min(size, _PICTURES_AT_ONCE) if self._has_bytes else size)
 
     def lines(self) -> Lines:

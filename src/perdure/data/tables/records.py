@@ -12,7 +12,7 @@ from typing import Any, cast
 from perdure.data.labels import chosen_names
 from perdure.data.limits import MAX_JSON_CHARACTERS, MAX_LINE_CHARACTERS
 from perdure.data.rows import Request
-from perdure.data.tables.delimited import Stored, TextFile
+from perdure.data.tables.delimited import DataFile, TextFile
 from perdure.data.tables.table import (
     LABEL_NAMES,
     NAMES_ROW,
@@ -24,7 +24,7 @@ from perdure.data.tables.table import (
 from perdure.errors import PerdureError, PerdureWarning, listed, unknown
 from perdure_runtime.cells import column_key
 
-Record = Mapping[Any, Any]
+Keyed = Mapping[Any, Any]
 
 _RECORDS_FOR_HEADER = 1_000
 _LISTS_OF_TEXTS = ("patterns", "examples", "utterances", "phrases")
@@ -33,7 +33,7 @@ _ARFF_DATE = re.compile(r"""^(@attribute\s+(?:'[^']*'|"[^"]*"|\S+))\s+date\b.*""
 _CLASS_KEYS = ("tag", "name")
 
 
-def _key_spellings(records: Iterable[Record]) -> list[list[Any]]:
+def _key_spellings(records: Iterable[Keyed]) -> list[list[Any]]:
     """Each column's keys. `City` and `city` are one column, unless a record has them both."""
     shapes = list(dict.fromkeys(tuple(record) for record in records))
     alike: dict[str, list[Any]] = {}
@@ -46,14 +46,14 @@ def _key_spellings(records: Iterable[Record]) -> list[list[Any]]:
     return columns
 
 
-def _values(record: Record, columns: Sequence[Sequence[Any]]) -> list[Any]:
+def _values(record: Keyed, columns: Sequence[Sequence[Any]]) -> list[Any]:
     return [
         record.get(keys[0] if len(keys) == 1 else next((k for k in keys if k in record), None))
         for keys in columns
     ]
 
 
-def from_columns(columns: Mapping[Any, Sequence[Any]]) -> list[Record]:
+def from_columns(columns: Mapping[Any, Sequence[Any]]) -> list[Keyed]:
     if len(set(map(len, columns.values()))) > 1:
         raise PerdureError("The columns in the dictionary must all have the same length.")
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -62,7 +62,7 @@ def from_columns(columns: Mapping[Any, Sequence[Any]]) -> list[Record]:
 class Records(TableFile):
     """A mapping for each row. A key that a record lacks is an empty cell."""
 
-    def __init__(self, records: Sequence[Record | None], folder: Path | None) -> None:
+    def __init__(self, records: Sequence[Keyed | None], folder: Path | None) -> None:
         super().__init__("the list of records", folder)
         self._records = [record or {} for record in records]
         self._columns, self.length = _key_spellings(self._records), len(records)
@@ -79,7 +79,7 @@ class JsonFile(TextFile):
 
     options = ("sheet",)
 
-    def __init__(self, stored: Stored, request: Request) -> None:
+    def __init__(self, stored: DataFile, request: Request) -> None:
         super().__init__(stored, request.options)
         self._sheet = request.options.sheet
         self._expected = expected_keys(request).union(LABEL_NAMES, TEXT_NAMES)
@@ -165,7 +165,7 @@ class JsonFile(TextFile):
         keys += [key for key in record if column_key(key) in _LISTS_OF_TEXTS]
         return next((key for key in keys if _are(record[key], str)), None)
 
-    def _records(self) -> Iterator[tuple[int, Record]]:
+    def _records(self) -> Iterator[tuple[int, Keyed]]:
         """A row for each object, annotation of a task, or text in a class's list."""
         first = [record for _, record in islice(self._objects(), _RECORDS_FOR_HEADER)]
         are_tasks = bool(first) and all(map(_is_task, first))
@@ -181,7 +181,7 @@ class JsonFile(TextFile):
             self.label = next((key for key in _CLASS_KEYS if key in first[0]), None)
         last = 0
         for number, record in self._objects():
-            rows: list[Record] = [record]
+            rows: list[Keyed] = [record]
             if are_tasks and _is_task(record):
                 rows = _annotated(record, answers)
             elif listed_key and isinstance(texts := record.get(listed_key), list):
@@ -226,7 +226,7 @@ def _tables_in(wrapper: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
     return ((key, value) for key, value in chain(wrapper.items(), *inner) if _is_table(value))
 
 
-def _is_task(record: Record) -> bool:
+def _is_task(record: Keyed) -> bool:
     """Whether it is a task of Label Studio."""
     is_new = record.keys() <= {"id", "data", "meta", "predictions"}
     return isinstance(record.get("data"), dict) and (
@@ -244,7 +244,7 @@ def _choices(annotation: Any) -> dict[str, list[str]]:
     }
 
 
-def _annotated(task: Record, answers: Collection[str]) -> list[Record]:
+def _annotated(task: Keyed, answers: Collection[str]) -> list[Keyed]:
     """A task as the rows of Label Studio's flat exports: one for each annotation that counts."""
     done = [
         one

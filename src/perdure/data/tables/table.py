@@ -28,7 +28,7 @@ from perdure_runtime.cells import cell_text, column_key, is_number
 
 Line = tuple[int, Sequence[Any]]
 Lines = Generator[Line, None, None]
-Part = tuple[np.ndarray, Cells]
+NumberedCells = tuple[np.ndarray, Cells]
 """Consecutive rows: their numbers, and a cell for each name in the header."""
 
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent")
@@ -90,7 +90,7 @@ class TableFile:
     def settle(self, header_row: int) -> None:
         """Decide whatever depends on where the header is."""
 
-    def parts(self, size: int) -> Iterator[Part]:
+    def parts(self, size: int) -> Iterator[NumberedCells]:
         """The rows of a format that names its columns, up to `size` at a time."""
         with closing(self.lines()) as lines:
             next(lines)
@@ -144,7 +144,7 @@ def _in_columns(lines: Iterable[Line], size: int) -> Iterator[tuple[np.ndarray, 
 
 
 @dataclass(frozen=True)
-class Sheet:
+class OwnColumns:
     """What `predict`, `suggest`, `audit`, `explain` or `labels` added to a table.
 
     Attributes:
@@ -158,7 +158,7 @@ class Sheet:
     are_answers: bool = False
 
 
-def recognise_sheet(header: Sequence[str]) -> Sheet:
+def recognise_sheet(header: Sequence[str]) -> OwnColumns:
     keys = [column_key(name) for name in header]
     if keys[-len(_TAUGHT) :] == _TAUGHT:
         label = len(keys) - len(_TAUGHT)
@@ -168,7 +168,7 @@ def recognise_sheet(header: Sequence[str]) -> Sheet:
             if keys[at].startswith("input ")
             and re.sub("^(input )+", "", keys[at]) in (*_TAUGHT, *LABEL_NAMES)
         ]
-        return Sheet(frozenset([*renamed, *range(label + 1, len(keys))]), label)
+        return OwnColumns(frozenset([*renamed, *range(label + 1, len(keys))]), label)
     for at, (before, key) in enumerate(zip(["", *keys], keys, strict=False)):
         predicted = (before, key) == ("label", "confidence")
         if predicted or (at and key == "guess") or keys[at : at + 2] == ["likely", "doubt"]:
@@ -176,8 +176,8 @@ def recognise_sheet(header: Sequence[str]) -> Sheet:
             # The input's own column of one of these names comes out as `input_label`.
             displaced = {p: re.sub("^(input )+", "", keys[p]) for p in range(at)}
             added |= {p for p, key in displaced.items() if key != keys[p] and key in keys[at - 1 :]}
-            return Sheet(frozenset(added), at - 1 if predicted else None, predicted)
-    return Sheet()
+            return OwnColumns(frozenset(added), at - 1 if predicted else None, predicted)
+    return OwnColumns()
 
 
 @dataclass(frozen=True)
@@ -254,7 +254,7 @@ class Table:
         return ""
 
     @cached_property
-    def sheet(self) -> Sheet:
+    def sheet(self) -> OwnColumns:
         return recognise_sheet(self.header)
 
     @cached_property
@@ -266,7 +266,7 @@ class Table:
         """The cells of a column in the sample that are not blank."""
         return [text for cell in self.sample.text(position) if (text := cell.strip())]
 
-    def parts(self, size: int, notices: Notices) -> Iterator[Part]:
+    def parts(self, size: int, notices: Notices) -> Iterator[NumberedCells]:
         """The rows below the header, up to `size` at a time."""
         if self.file.names_columns:
             parts = self.file.parts(size)

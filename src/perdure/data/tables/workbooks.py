@@ -7,7 +7,7 @@ from typing import Any
 from xml.parsers import expat
 
 from perdure.data.rows import Request
-from perdure.data.tables.delimited import Stored
+from perdure.data.tables.delimited import DataFile
 from perdure.data.tables.table import LABEL_NAMES, TEXT_NAMES, Lines, TableFile, expected_keys
 from perdure.errors import PerdureError, PerdureWarning, listed, unknown
 from perdure_runtime.cells import cell_text, column_key
@@ -19,7 +19,7 @@ class WorkbookFile(TableFile):
     names_columns = False
     options = ("sheet",)
 
-    def __init__(self, stored: Stored, request: Request) -> None:
+    def __init__(self, stored: DataFile, request: Request) -> None:
         super().__init__(stored.name, stored.folder)
         self._stored, self._sheet = stored, request.options.sheet
         self._expected = expected_keys(request).union(LABEL_NAMES, TEXT_NAMES)
