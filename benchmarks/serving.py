@@ -1,9 +1,9 @@
 """The service on loopback. Each figure is a ratio of two measurements in one run.
 
-    python benchmarks/serving.py TAUGHT.csv OTHER.csv [requests|corrections|tenants|page]
+    python benchmarks/serving.py TAUGHT.csv OTHER.csv [requests|corrections|tenants]
 
 Both files are labelled texts. The model learns the first, and is asked and taught the second's
-rows. For `page`, the second is the pool, which is labelled in Chromium. `tenants` needs Linux.
+rows. `tenants` needs Linux.
 """
 
 import argparse
@@ -29,16 +29,7 @@ from perdure.model import Model
 
 ROUNDS, SECONDS = 3, 2.0
 LESSONS_PER_SECOND = 5
-KEY_PRESSES, CORRECTIONS, TENANTS = 100, 1_000, 20
-TIME_A_KEY_PRESS = """() => {
-    const stage = document.querySelector(".stage");
-    window.taken = new Promise((resolve) => addEventListener("keydown", (event) => {
-        new MutationObserver((_, observer) => {
-            observer.disconnect();
-            requestAnimationFrame(() => resolve(performance.now() - event.timeStamp));
-        }).observe(stage, {childList: true});
-    }, {once: true, capture: true}));
-}"""
+CORRECTIONS, TENANTS = 1_000, 20
 
 
 @contextmanager
@@ -179,40 +170,17 @@ def measure_requests(model: Model, port: int, rows: list[tuple[str, str]]) -> No
     )
 
 
-def measure_page(port: int) -> None:
-    """From Enter to the frame that shows the next item, pressing as soon as each appears."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, taken = browser.new_page(), []
-        page.goto(f"http://127.0.0.1:{port}")
-        for _ in range(KEY_PRESSES):
-            page.wait_for_selector('.label[aria-busy="false"]', timeout=0)
-            page.evaluate(TIME_A_KEY_PRESS)
-            page.keyboard.press("Enter")
-            taken.append(page.evaluate("window.taken"))
-        print(
-            f"Key press to next item: {np.median(taken):.0f} ms at the median, and "
-            f"{np.percentile(taken, 95):.0f} at the 95th percentile",
-            f"({page.inner_text('.progress small')} items; {page.inner_text('#totals')}).",
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("taught", type=Path)
     parser.add_argument("other", type=Path)
-    kinds = ["requests", "corrections", "tenants", "page"]
+    kinds = ["requests", "corrections", "tenants"]
     parser.add_argument("kind", nargs="?", choices=kinds, default="requests")
     arguments = parser.parse_args()
     model = Model()
     model.learn(arguments.taught)
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.perdure"))
-        if arguments.kind == "page":
-            with service(path, "--pool", arguments.other) as (port, _):
-                return measure_page(port)
         with arguments.other.open(newline="", encoding="utf-8") as file:
             text, label = model.description.text, model.description.label
             rows = [(row[text], row[label]) for row in csv.DictReader(file)]
