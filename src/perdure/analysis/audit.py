@@ -1,6 +1,6 @@
 """`audit`: the labels that the rest of the data speaks against."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -41,7 +41,7 @@ class Suspect(NamedTuple):
 
 
 class Lookalikes(NamedTuple):
-    """Two classes whose rows score alike for both: `overlap` is 0 if apart, and 1 for one thing."""
+    """Two classes that cannot be told apart: `overlap` is 0 if they can, and 1 for one thing."""
 
     first: str
     second: str
@@ -78,7 +78,7 @@ def audit(start: State, source: Source, n: int) -> Audit:
     names, result = state.class_names, Audit(source)
     if len(names) < 2 and not state.multi_label:
         raise PerdureError(f"{source.name} has only one class, so no other label can be likelier.")
-    overlaps = _Overlaps(len(names))
+    taken: Counter[tuple[str, str]] = Counter()
     worst: Shortlist[tuple[int, Sequence[str], RowLabel, Prediction]] = Shortlist(n)
     for batch in data.without((), state):
         labels = batch.labels(state)
@@ -92,11 +92,11 @@ def audit(start: State, source: Source, n: int) -> Audit:
             likely = [names[output] for output in scores.argmax(1).tolist()]
             own, scores[truth] = scores[truth], -np.inf
             doubt = (1 + scores.max(1) - own) / 2
-            overlaps.add(truth.argmax(1), own, scores.argmax(1), scores.max(1))
+            taken.update((label, other) for (label,), other in zip(labels, likely, strict=True))
         result.disputed += int((doubt > 0.5).sum())
         worst.add(-doubt, partial(_kept, batch, likely))
     result.extend(Suspect(*row, min(max(-key, 0.0), 1.0)) for key, row in worst.best())
-    result.examples, result.lookalikes = worst.seen, overlaps.lookalikes(names)
+    result.examples, result.lookalikes = worst.seen, _lookalikes(taken)
     return result
 
 
@@ -116,31 +116,19 @@ def _kept(
     return int(batch.indices[row]), batch.cells[row], (batch.rows.labels or ())[row], likely[row]
 
 
-class _Overlaps:
-    """With S[a, b] the sum of class a's rows' scores for b: √(S[a, b] S[b, a] / S[a, a] S[b, b]).
+def _lookalikes(taken: Counter[tuple[str, str]]) -> list[Lookalikes]:
+    """From how often each class's rows were taken for each class.
 
-    That ratio does not depend on the classes' sizes. Only a row's strongest rival is counted, so
-    that the pairs stay few.
+    The overlap is the share of one's rows that go to the other, plus the reverse. That is 1 for
+    one thing under two names, whatever their sizes.
     """
-
-    def __init__(self, classes: int) -> None:
-        self._own, self._rows = np.zeros(classes), np.zeros(classes)
-        self._rival: defaultdict[tuple[int, int], float] = defaultdict(float)
-
-    def add(
-        self, labels: np.ndarray, own: np.ndarray, rivals: np.ndarray, theirs: np.ndarray
-    ) -> None:
-        np.add.at(self._own, labels, own.clip(0))
-        np.add.at(self._rows, labels, 1)
-        for a, b, score in zip(labels.tolist(), rivals.tolist(), theirs.tolist(), strict=True):
-            self._rival[a, b] += max(score, 0)
-
-    def lookalikes(self, names: Sequence[str]) -> list[Lookalikes]:
-        found = []
-        for (a, b), score in self._rival.items():
-            if a < b and min(self._rows[a], self._rows[b]) >= LOOKALIKE_ROWS:
-                own = max(self._own[a] * self._own[b], 1e-12)
-                overlap = float(np.sqrt(score * self._rival.get((b, a), 0) / own))
-                if overlap >= LOOKALIKE_OVERLAP:
-                    found.append(Lookalikes(names[a], names[b], min(overlap, 1.0)))
-        return sorted(found, key=lambda pair: -pair.overlap)
+    rows: Counter[str] = Counter()
+    for (label, _), count in taken.items():
+        rows[label] += count
+    found = []
+    for a, b in {(min(pair), max(pair)) for pair in taken if pair[0] != pair[1]}:
+        if min(rows[a], rows[b]) >= LOOKALIKE_ROWS:
+            overlap = taken[a, b] / rows[a] + taken[b, a] / rows[b]
+            if overlap >= LOOKALIKE_OVERLAP:
+                found.append(Lookalikes(a, b, min(overlap, 1.0)))
+    return sorted(found, key=lambda pair: (-pair.overlap, pair))

@@ -206,7 +206,9 @@ class _Tally:
         )
         self.given += given.sum(0)
         self.kept += (given & truth).sum(0)
-        self.covered += (truth & (given if state.multi_label else given.any(1)[:, None])).sum(0)
+        self.covered += (truth & (given if state.multi_label else given.any(1, keepdims=True))).sum(
+            0
+        )
 
         confidence, right, taught = Claims.of(probabilities, truth, state.multi_label)
         made = confidence >= THRESHOLDS[:, None]

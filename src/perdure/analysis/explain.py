@@ -356,8 +356,8 @@ class _Occlusion:
         if not words:
             return []
         scores = without([[], *(word.spans for word in words)])
-        losses = zip(words, self._losses(scores), strict=True)
-        found = [Reason(column.name, word.name, loss, word.spans) for word, loss in losses]
+        weighed = zip(words, self._losses(scores), strict=True)
+        found = [Reason(column.name, word.name, loss, word.spans) for word, loss in weighed]
         found.sort(key=lambda one: -one.weight)
         if self._rival < 0 or len(found) <= SHOWN:
             return found

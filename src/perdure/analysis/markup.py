@@ -31,7 +31,8 @@ _STYLE = """<style>
 .perdure p {margin:.4em 0;white-space:pre-wrap}
 .perdure mark {color:inherit;border-radius:3px;padding:1px 2px}
 .perdure .named {outline:2px solid #0a6cbd;outline-offset:-1px}
-.perdure td {padding:2px 1em 2px 0;text-align:left}
+.perdure td {padding:2px 1em 2px 0;text-align:left;vertical-align:top}
+.perdure td + td {overflow-wrap:normal}
 .perdure figure {position:relative;display:inline-block;margin:0;line-height:0}
 .perdure figure mark {position:absolute;box-sizing:border-box;border-radius:0}
 </style>"""
@@ -108,7 +109,8 @@ def _example(columns: Sequence[Column], inputs: Sequence[Any], cells: Sequence[s
 
 
 def _value(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.10g}".replace("nan", "")
+    shown = value if isinstance(value, str) else f"{value:.10g}".replace("nan", "")
+    return shown or "(empty)"
 
 
 def _grid(rows: Iterable[Sequence[str]]) -> str:

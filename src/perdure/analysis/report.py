@@ -94,7 +94,7 @@ class Sample:
 
     def watching(self, parts: Iterable[Part]) -> Iterator[Part]:
         for part in parts:
-            labels, were = part.labels or [], part.were or [None] * len(part.weights)
+            labels, were = part.labels or [], list[Any](part.were or [None] * len(part.weights))
             rows = zip(part.features, labels, were, part.weights.tolist(), strict=False)
             for features, names, was, weight in rows:
                 if names == was:

@@ -102,11 +102,11 @@ def suggest(
             (at, number, size, -best[at][0]) for number, (size, rows) in groups for at in rows
         ]
     else:
-        picks += [(at,) for at in worth_labelling(features, keys, n, blocks)]
+        picks += [(at, None, None, None) for at in worth_labelling(features, keys, n, blocks)]
     chosen = features[[at for at, *_ in picks]]
     guesses = best_guesses(state, chosen) if state.labels else [None] * len(picks)
     rows = zip(picks, guesses, strict=True)
-    found = (Suggestion(*best[at][1][:2], guess, *group) for (at, *group), guess in rows)
+    found = (Suggestion._make((*best[at][1][:2], guess, *group)) for (at, *group), guess in rows)
     return Suggestions(found, source, taught)
 
 

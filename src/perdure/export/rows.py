@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -68,7 +69,7 @@ def save_features(path: Path, source: Source) -> tuple[int, int]:
     return shape
 
 
-def sorted_into(answers: Answers, data: object, folder: PathLike, unknown: str) -> Answers:
+def sorted_into(answers: Answers, data: Any, folder: PathLike, unknown: str) -> Answers:
     """The same answers, which copy each picture into its class's folder as they are read."""
     target = Path(folder).expanduser()
     answers.require_free(unknown)
