@@ -93,11 +93,12 @@ def sharpness(fit: Fit, classes: int, trusted: float, has_pool: bool) -> float:
     # With one example to a class, or none, the sums cannot tell how hard the problem is.
     told = max(1 - classes / max(fit.examples, 1), 0)
     signal = np.clip(signal_and_noise(fit)[0], 0.35 * trusted, 1)
-    earned = 0.07 + 0.12 * np.log(classes) + (0.6 * told + 1 / classes) * np.log(signal + 0.05)
+    doubt = min(0.05, 0.5 * (1 - told))  # If many examples show no signal, there is none.
+    earned = 0.07 + 0.12 * np.log(classes) + (0.6 * told + 1 / classes) * np.log(signal + doubt)
     # Among hundreds of classes the ridge shows little signal even where the cosine is sure.
     crowded = max(classes / 100, 1) ** (0.27 * (1 - signal))
     # A pool widens the margins by more than it improves them, until taught rows replace it.
-    widened = 1 + has_pool * classes / (classes + 10) / (1 + fit.examples / classes / 3)
+    widened = 1 + has_pool * 0.4 * classes / (classes + 10) / (1 + fit.examples / classes / 20)
     return float(crowded / widened * np.exp(2.35 - 1.8 / classes + told * earned))
 
 

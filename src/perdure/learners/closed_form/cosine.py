@@ -199,11 +199,22 @@ class Cosine:
         reach = np.where((self.counts > 0) | (not self.counts.any()), 1, NAME_REACH)
         return np.asarray(reach / np.sqrt(np.maximum(lengths * usual, 0) + 1e-18))
 
+    @property
+    def _lift(self) -> np.ndarray:
+        """What is added to the margins.
+
+        A long prototype's own rows score high, so it can ask for more. That does not hold where
+        its length is the noise of fewer examples than the others have.
+        """
+        known = self.known
+        excess = np.clip(self.lengths / (self.lengths[known].mean() + 1e-18), 0.5, 1.7) - 1
+        settled = np.minimum(self.counts / (self.counts[known].mean() + 1), 1)
+        return np.asarray(self.shared * self._factors(self.lengths, known) - 0.1 * excess * settled)
+
     def linear(self) -> tuple[np.ndarray, np.ndarray]:
         """The weight and the bias of the margins."""
-        factors = self._factors(self.lengths, self.known)
-        weight = self.whitened * factors[:, None]
-        return weight, np.where(self.known, self.shared * factors - weight @ self.centre, NEVER)
+        weight = self.whitened * self._factors(self.lengths, self.known)[:, None]
+        return weight, np.where(self.known, self._lift - weight @ self.centre, NEVER)
 
     def without(
         self,
@@ -217,7 +228,7 @@ class Cosine:
         """For each of `queries`, its margins [rows, outputs] as each row of `phi` is left out.
 
         A query has one row, or one for each row of `phi`. What the sums say of all classes
-        stays: the trust in names, their offset, and `shared`.
+        stays: the trust in names, their offset, and the lift.
         """
         rows, classes = np.arange(len(y)), self.known.sum()
         support = self.support[y] - weight
@@ -246,7 +257,7 @@ class Cosine:
         crossed, own = shift @ self.whitened.T, dots(k_shift, shift)[:, None]
         lengths = self.lengths + shares * (2 * crossed + shares * own) + gain[:, None] * along**2
         factors = self._factors(lengths, known)
-        lift = self.shared * self._factors(self.lengths, self.known)
+        lift = self._lift
         for query in queries:
             centred = query - self.centre
             products = centred @ self.whitened.T - crossed / classes
