@@ -1,4 +1,4 @@
-"""Writes reference.md from the docstrings of the public API. `make reference` runs it."""
+"""Writes reference/api.md from the docstrings of the public API. `make reference` runs it."""
 
 import inspect
 import re
@@ -10,12 +10,16 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from perdure.classifier import Classifier
+from perdure.methods import METHODS
+
 PAGE = Path(__file__).parent / "reference" / "api.md"
 PACKAGES = ("perdure", "perdure.heads", "perdure.network", "perdure.methods", "perdure.service")
 OPENING = """# Reference
 
 The public API is each name below, and the commands with their flags. [The two
-promises](../compatibility.md) cover it. This page is generated from the docstrings.
+promises](../compatibility.md) cover it. This page is generated from the docstrings. The built-in methods
+and their settings are in [Heads and methods](../concepts/heads-and-methods.md#methods).
 """
 RETURNED = (
     "perdure.data.options:ReadOptions",
@@ -36,13 +40,13 @@ RETURNED = (
     "perdure.analysis.audit:Lookalikes",
     "perdure.analysis.calibrate:CalibrationReport",
     "perdure.analysis.summary:Erasure",
-    "perdure.data.description:InputDescription",
+    "perdure.analysis.summary:TaughtRow",
+    "perdure.store.versions:Version",
     "perdure.learners.gradient:GradientLearner",
-    "perdure.bench.scenarios.scenario:Scenario",
-    "perdure.bench.running.sweep:Resources",
     "perdure.bench.metrics:Interval",
-    "perdure.features:Block",
 )
+INTERNAL = {"apply", "around", "holding", "read", "recording", "state_for"}
+"""Methods of `Model` that only the service and the commands call."""
 SECTIONS = re.compile(r"^(Args|Attributes|Raises|Returns):\n((?:    .*\n?)+)", re.MULTILINE)
 
 
@@ -84,7 +88,8 @@ def members(kind: type, described: set[object]) -> Iterator[tuple[str, str]]:
         getter = getattr(member, "fget", None) or getattr(member, "func", None)
         function = getter or getattr(kind, name, None)
         is_ours = inspect.isroutine(function) and str(function.__module__).startswith("perdure")
-        if is_ours and function.__doc__ and not (name.startswith("_") or name in inherited):
+        is_internal = name.startswith("_") or (issubclass(kind, Classifier) and name in INTERNAL)
+        if is_ours and function.__doc__ and not (is_internal or name in inherited):
             yield name if getter else call(name, function), function.__doc__
 
 
@@ -113,6 +118,8 @@ def reference() -> str:
         named = {name: getattr(package, name) for name in sorted(package.__all__, key=str.lower)}
         parts.append(textwrap.fill(", ".join(f"`{name}`" for name in named), 100) + "\n")
         for name, thing in named.items():
+            if thing in list(METHODS.values()):  # Their own page has each one's settings.
+                continue
             if not (callable(thing) and thing in described):
                 parts.append(entry(name, thing, described))
     parts.append("## What they take and return\n")

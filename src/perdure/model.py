@@ -284,7 +284,7 @@ class Model(Reviewer):
                 rows = (
                     Encoded(self.holding(x).read(check, check_labels)) for x in (old, upgrade.state)
                 )
-                upgrade.check(*rows, max_drop=drop)
+                upgrade.check(next(rows), next(rows), drop)
             draft.apply(upgrade.change(source))
         return upgrade.report
 

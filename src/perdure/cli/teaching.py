@@ -95,9 +95,10 @@ def learn(
             raise PerdureError("--undo needs DATA. --check, --classes and --pool go with a lesson.")
         with editing(path, device, like=like) as model:
             model.require_settings(**settings)
-            before, options = set(model.classes), dict(reading, force=force, source=source)
-            erasure = model.erase(data, **options) if erase else None
-            counts = erasure.counts if erasure else model.undo(data, **options)
+            before = set(model.classes)
+            reading.update(force=force, source=source)
+            erasure = model.erase(data, **reading) if erase else None
+            counts = erasure.counts if erasure else model.undo(data, **reading)
         output.show_undo(counts, sorted(before.difference(model.classes)), erasure)
     else:
         from perdure.teacher.client import replies_beside
