@@ -18,8 +18,8 @@ PACKAGES = ("perdure", "perdure.heads", "perdure.network", "perdure.methods", "p
 OPENING = """# Reference
 
 The public API is each name below, and the commands with their flags. [The two
-promises](../compatibility.md) cover it. This page is generated from the docstrings. The built-in methods
-and their settings are in [Heads and methods](../concepts/heads-and-methods.md#methods).
+promises](../compatibility.md) cover it. This page is generated from the docstrings. The built-in
+methods and their settings are in [Heads and methods](../concepts/heads-and-methods.md#methods).
 """
 RETURNED = (
     "perdure.data.options:ReadOptions",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from perdure.bench.papers.claims import claims_table
 from perdure.bench.papers.presets import presets, read_packaged
-from perdure.bench.report.markup import Table
+from perdure.bench.report.markup import PrintedTable
 from perdure.bench.report.summary import Row, by_benchmark, paired, read_summary
 from perdure.bench.report.tables import METRIC_TITLES, main_metric, size_text, table_of
 
@@ -51,7 +51,7 @@ def published_tables(rows: list[Row], on_own_data: bool) -> str:
     for (paper, title), cells in tables.items():
         header = ["Table", "Method", "Head", "Seeds", "ACC", "Published", "Gap"]
         header += ["BWT" if paper == "1" else "FA1", "Published"]
-        parts.append(f"### Paper {paper}: {title}\n\n{Table(header, cells, 3).markdown()}")
+        parts.append(f"### Paper {paper}: {title}\n\n{PrintedTable(header, cells, 3).markdown()}")
     return "\n".join(parts)
 
 
@@ -75,7 +75,9 @@ def study_table(rows: list[Row], section: str) -> str:
             lines.append(line | {"State": size_text(row.about["state_bytes"])})
     header = [name for name in lines[0] if len({one[name] for one in lines}) > 1 or name == "Seeds"]
     words = sum(name in ("Benchmark", "Head", "Method", "Backbone") for name in header)
-    return Table(header, [[line[name] for name in header] for line in lines], words).markdown()
+    return PrintedTable(
+        header, [[line[name] for name in header] for line in lines], words
+    ).markdown()
 
 
 def hsu_table(rows: list[Row]) -> str:
@@ -96,7 +98,7 @@ def hsu_table(rows: list[Row]) -> str:
         cells = lines.setdefault((method.rstrip(":,"), part.keys["optimizer"]), [])
         cells += [ours, f"{theirs:.1f} ± {part.deviation:.1f}"]
     header = ["Method", "Optimiser", "Task", "Theirs", "Domain", "Theirs", "Class", "Theirs"]
-    return Table(header, [[*names, *cells] for names, cells in lines.items()], 2).markdown()
+    return PrintedTable(header, [[*names, *cells] for names, cells in lines.items()], 2).markdown()
 
 
 def ledger(page: Path = LEDGER) -> str:
@@ -105,7 +107,7 @@ def ledger(page: Path = LEDGER) -> str:
 
     def content(name: str) -> str:
         if name == "claims":
-            return (claims_table(rows + traces) or Table([], [], 0)).markdown()
+            return (claims_table(rows + traces) or PrintedTable([], [], 0)).markdown()
         if name == "published":
             return published_tables(rows, on_own_data=page == LEDGER)
         if name == "hsu-2018":

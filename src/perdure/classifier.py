@@ -16,7 +16,7 @@ from perdure.core.calibration import stale_notice, staleness
 from perdure.core.changes import Change, Drop, Merge, Rename, Teach, apply
 from perdure.core.lessons import undoing
 from perdure.core.priors import describing
-from perdure.core.state import MAX_SEED, Event, Label, State, as_count, quoted
+from perdure.core.state import MAX_SEED, HistoryEntry, Label, State, as_count, quoted
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
 from perdure.data.rows import Source
@@ -63,7 +63,7 @@ class Draft:
         return shown
 
     def undo(
-        self, source: Source, event: Event, force: bool, anonymous: bool = False
+        self, source: Source, event: HistoryEntry, force: bool, anonymous: bool = False
     ) -> dict[str, float]:
         """Take out the rows of `source`, and give their examples per class."""
         shown, before = self.recognise(source), self.state
@@ -85,14 +85,16 @@ class Classifier:
 
     _state: State | None = None
     _changes: list[Change] | None = None
-    _seen: Mapping[Path, tuple[Event, ...]] = {}
+    _seen: Mapping[Path, tuple[HistoryEntry, ...]] = {}
     """The last change of each file that it was loaded from or saved to, as of then."""
 
     def merge(self, *others: Self, force: bool = False) -> Self:
         """Add what `others` have learnt to this one. `force` lets shared rows count twice."""
         with self._changing() as draft:
             for other in others:
-                event = Event.now("merge", next(iter(other._seen), Path("another model")).name)
+                event = HistoryEntry.now(
+                    "merge", next(iter(other._seen), Path("another model")).name
+                )
                 draft.apply(Merge(other._taught, force, event=event))
             if draft.state.described:
                 draft.apply(describing(draft.state, "cpu"))
@@ -105,7 +107,7 @@ class Classifier:
         """
         old, new = plain_label(old), plain_label(new)
         with self._changing() as draft:
-            event = Event.now("rename", f"{old!r} {'into' if pool else 'to'} {new!r}")
+            event = HistoryEntry.now("rename", f"{old!r} {'into' if pool else 'to'} {new!r}")
             is_described = bool(draft.state.described)
             draft.apply(Rename(old, new, pool, event=event))
             if is_described:
@@ -115,7 +117,7 @@ class Classifier:
     def drop(self, label: Label) -> Self:
         """Stop a class from being predicted. What its examples taught stays in the model."""
         label = plain_label(label)
-        return self.apply(Drop(label, event=Event.now("drop", repr(label))))
+        return self.apply(Drop(label, event=HistoryEntry.now("drop", repr(label))))
 
     def blank(self) -> Self:
         """An untaught model with these settings, columns and scales, so the two can merge."""

@@ -14,7 +14,7 @@ from perdure.classifier import chosen_settings, conflict, warn
 from perdure.core import priors
 from perdure.core.changes import Change, Part, Replace, Teach
 from perdure.core.lessons import Lesson
-from perdure.core.state import Event, Label, State
+from perdure.core.state import HistoryEntry, Label, State
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
 from perdure.data.rows import UNSURE, Request, Source, input_key
@@ -155,14 +155,14 @@ class Model(Reviewer):
                     draft.recognise(first)
                     lesson = Lesson(draft.state, first, force, by_model)
                     parts = sample.watching(_admitted(lesson, before, declared, closed, force))
-                    event = Event.now("learn", first.name, source, by_model)
+                    event = HistoryEntry.now("learn", first.name, source, by_model)
                     draft.apply(Teach(parts, event=event))
                     _warn_of_known_rows(lesson, before, draft.state, first.name, force)
 
-                def noted(kind: str, name: str) -> Event | None:
+                def noted(kind: str, name: str) -> HistoryEntry | None:
                     """One call makes one version, which its first change names."""
                     is_first = draft.state.version == before.version
-                    return Event.now(kind, name, source) if is_first else None
+                    return HistoryEntry.now(kind, name, source) if is_first else None
 
                 has_encoder = not first.is_features  # The next lesson of texts catches up.
                 if declared or names is not None:
@@ -231,7 +231,7 @@ class Model(Reviewer):
         with self._changing() as draft:
             rows = self.read(data, labels, "optional", **reading)
             rows.require_ids()
-            return draft.undo(rows, Event.now("undo", rows.name, source), force)
+            return draft.undo(rows, HistoryEntry.now("undo", rows.name, source), force)
 
     def erase(
         self,
@@ -250,7 +250,7 @@ class Model(Reviewer):
         with self._changing(self._settled) as draft:
             rows = self.read(data, labels, "optional", **reading)
             rows.require_ids()
-            version, event = draft.state.version, Event.now("erase", rows.name, source)
+            version, event = draft.state.version, HistoryEntry.now("erase", rows.name, source)
             counts = draft.undo(rows, event, force)
             if draft.state.version == version:
                 draft.apply(Replace(draft.state, event=event))

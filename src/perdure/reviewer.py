@@ -20,7 +20,7 @@ from perdure.analysis.suggest import Suggestions, suggest
 from perdure.classifier import Classifier, Draft, starting_point, warn
 from perdure.core.calibration import stale_notice
 from perdure.core.changes import Calibrate
-from perdure.core.state import Event, State
+from perdure.core.state import HistoryEntry, State
 from perdure.data.description import InputDescription
 from perdure.data.options import ReadOptions
 from perdure.data.rows import UNSURE, LabelUse, Source
@@ -186,7 +186,7 @@ class Reviewer(Classifier):
             source = self.read(data, labels, "required", **reading)
             report = calibrate(_recognising(draft.state, source), Encoded(source), precision)
             if not report.all_taught:
-                event = Event.now("calibrate", f"on {source.name}")
+                event = HistoryEntry.now("calibrate", f"on {source.name}")
                 draft.apply(Calibrate(report.stored, event=event))
         return report
 

@@ -24,7 +24,7 @@ from perdure.core import priors
 from perdure.core.calibration import Calibration, recheck_calibration, staleness
 from perdure.core.changes import Part, Replace, Teach, apply
 from perdure.core.record import Entries, Names, Record, names_of
-from perdure.core.state import Event, State, as_count, examples_of, quoted
+from perdure.core.state import HistoryEntry, State, as_count, examples_of, quoted
 from perdure.data.description import InputDescription
 from perdure.data.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from perdure.data.rows import Request, Source
@@ -129,7 +129,9 @@ class Upgrade:
 
     def change(self, source: str | None) -> Replace:
         names = " and ".join(one.name for one in self.state.description.encoders.values())
-        event = Event.now("upgrade", f"from {self._dump.name}{names and ' to '}{names}", source)
+        event = HistoryEntry.now(
+            "upgrade", f"from {self._dump.name}{names and ' to '}{names}", source
+        )
         return Replace(self.state, event=msgspec.structs.replace(event, examples=self._covered))
 
     def _finished(self, state: State) -> State:

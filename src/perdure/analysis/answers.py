@@ -24,7 +24,7 @@ Lines = tuple[Sequence[str], Iterable[Sequence[Any]]]
 """A table's header and its rows."""
 
 
-class Table:
+class Sheet:
     """A result with a line for each row: the input's cells, and then what was found."""
 
     def _lines(self) -> Lines:
@@ -135,7 +135,7 @@ class Answer(_Fields):
 
 
 @dataclass(frozen=True)
-class Answers(Table):
+class Answers(Sheet):
     """Iterates over an `Answer` for each row, reading the data as it goes.
 
     Attributes:

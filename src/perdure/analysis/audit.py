@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perdure.analysis.answers import Lines, Prediction, Table, header_of
+from perdure.analysis.answers import Lines, Prediction, Sheet, header_of
 from perdure.analysis.batches import Encoded, RowBatch, Shortlist, marked
 from perdure.core.changes import Teach, apply
 from perdure.core.lessons import Lesson
@@ -48,7 +48,7 @@ class Lookalikes(NamedTuple):
     overlap: float
 
 
-class Audit(Table, list[Suspect]):
+class Audit(Sheet, list[Suspect]):
     """A list of `Suspect`, the worst first.
 
     As a table it has the input's columns, and then `likely` and `doubt`.

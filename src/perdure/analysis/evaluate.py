@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perdure.analysis.answers import Lines, Table, labels_given, labels_guessed, table_html
+from perdure.analysis.answers import Lines, Sheet, labels_given, labels_guessed, table_html
 from perdure.analysis.batches import Encoded, RowBatch, marked, require_a_class
 from perdure.analysis.compare import Comparison
 from perdure.core.calibration import staleness
@@ -64,7 +64,7 @@ class ClassFigures:
 
 
 @dataclass(frozen=True)
-class Evaluation(Table):
+class Evaluation(Sheet):
     """Figures over the rows whose class the model predicts. Shares run from 0 to 1.
 
     As a table or a data frame it has a line for each class.

@@ -17,7 +17,7 @@ from perdure.analysis.answers import (
     Answers,
     Lines,
     Prediction,
-    Table,
+    Sheet,
     answers_for,
     header_of,
     ranked,
@@ -121,7 +121,7 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Explanations(Table):
+class Explanations(Sheet):
     """Iterates over an `Explanation` for each row, reading the data as it goes."""
 
     _answers: Answers

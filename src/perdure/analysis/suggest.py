@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perdure.analysis.answers import Lines, Prediction, Table, best_guesses, header_of
+from perdure.analysis.answers import Lines, Prediction, Sheet, best_guesses, header_of
 from perdure.analysis.batches import RowBatch, Shortlist, batches, was_taught
 from perdure.core.state import State
 from perdure.data.rows import Source
@@ -23,7 +23,7 @@ _SAME_ROW = 1e-3
 """A distance that an encoder's rounding stays under."""
 
 
-class Group(NamedTuple):
+class Cluster(NamedTuple):
     """Rows that look alike: how many there are, and the most typical, as positions."""
 
     size: int
@@ -50,7 +50,7 @@ class Suggestion(NamedTuple):
     novelty: float | None = None
 
 
-class Suggestions(Table, list[Suggestion]):
+class Suggestions(Sheet, list[Suggestion]):
     """A list of `Suggestion`, the best first, or group by group.
 
     As a table it has the input's columns, an empty label column, `guess`, and any groups.
@@ -158,7 +158,7 @@ def unfamiliar_groups(
     blocks: Sequence[Block] = (),
     pool_size: int | None = None,
     rows_per_group: int = ROWS_PER_GROUP,
-) -> list[Group]:
+) -> list[Cluster]:
     """Groups among the most unfamiliar rows, which show `n` rows in all.
 
     Those come first that are large and strange, by the sum of their squared novelty.
@@ -173,7 +173,7 @@ def unfamiliar_groups(
     )
     shown = Counter(group for _, group in turns[:n])
     return [
-        Group(len(members), rows[members[: shown[group]]].tolist())
+        Cluster(len(members), rows[members[: shown[group]]].tolist())
         for group, members in enumerate(clusters)
     ]
 

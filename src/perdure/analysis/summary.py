@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from perdure.analysis.answers import Lines, Table, header_of
+from perdure.analysis.answers import Lines, Sheet, header_of
 from perdure.analysis.batches import with_whole_paths
 from perdure.core.calibration import calibration_facts
 from perdure.core.record import Entries, row_keys
-from perdure.core.state import Event, State, quoted
+from perdure.core.state import HistoryEntry, State, quoted
 from perdure.data.rows import Source
 from perdure_runtime.cells import column_key
 
@@ -42,7 +42,7 @@ def summary(state: State) -> dict[str, Any]:
     }
 
 
-def _listed(events: Sequence[Event]) -> list[dict[str, Any]]:
+def _listed(events: Sequence[HistoryEntry]) -> list[dict[str, Any]]:
     shown = ("name", "examples", "classes", "time")
     return [
         {key: getattr(event, key) for key in shown} | {"source": event.origin}
@@ -89,7 +89,7 @@ class TaughtRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TaughtRows(Table):
+class TaughtRows(Sheet):
     """Iterates over a `TaughtRow` for each row, reading the data as it goes.
 
     As a table it has the input's columns, and then `label`, `time`, `source`, `by` and `replaced`.
@@ -126,14 +126,14 @@ class TaughtRows(Table):
                 if self._is_wanted(event := state.history[found.lesson[at]]):
                     yield self._row(cells, found, at, event)
 
-    def _is_wanted(self, event: Event) -> bool:
+    def _is_wanted(self, event: HistoryEntry) -> bool:
         if self._since or self._until:
             time = datetime.fromisoformat(event.time)
             if not (self._since or time) <= time <= (self._until or time):
                 return False
         return self._source in (None, event.origin)
 
-    def _row(self, cells: Sequence[str], found: Entries, at: int, event: Event) -> TaughtRow:
+    def _row(self, cells: Sequence[str], found: Entries, at: int, event: HistoryEntry) -> TaughtRow:
         def label(place: int) -> str | list[str] | None:
             names = self._state.record.labels[place].now
             return None if not place else list(names) if self._state.multi_label else names[0]

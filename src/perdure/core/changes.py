@@ -18,7 +18,7 @@ import numpy as np
 from perdure.core.calibration import Calibration, recheck_calibration
 from perdure.core.record import ROUNDING, Entries, Names, Record
 from perdure.core.state import (
-    Event,
+    HistoryEntry,
     Label,
     OldLesson,
     State,
@@ -44,7 +44,7 @@ class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
             It makes no new version, and `revert` does not stop at it.
     """
 
-    event: Event | None = None
+    event: HistoryEntry | None = None
     teaches: ClassVar[bool] = False
     """Whether it moves the learner's scores."""
 
@@ -71,7 +71,7 @@ def apply(state: State, change: Change, as_released: bool = False) -> State:
     return after if as_released or isinstance(change, Recognise) else recheck_calibration(after)
 
 
-def _noted(before: State, after: State, event: Event | None, **facts: object) -> State:
+def _noted(before: State, after: State, event: HistoryEntry | None, **facts: object) -> State:
     """`after`, with `event` as the version that follows `before`."""
     if event is None:
         return after if after is not before else replace(after)
@@ -86,7 +86,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
         features: [rows, features].
         weights: float64 [rows]. A row of weight 0 is only struck from the record.
         keys: uint64 [rows], or None for rows that the record lacks and is not to get.
-        extends: as in `Event`.
+        extends: as in `HistoryEntry`.
     """
 
     features: np.ndarray
@@ -117,7 +117,7 @@ class Teach(Change, frozen=True):
     teaches = True
 
     def made(self, state: State) -> State:
-        learner, tally = state.learner, _Tally(state)
+        learner, tally = state.learner, _PartCounter(state)
         parts = filter(tally.add, self.parts)
         if learner.keeps_sums:
             _move_sums(learner, parts, tally)
@@ -139,7 +139,7 @@ class Teach(Change, frozen=True):
         extends = tuple(sorted(tally.extends))
         return _noted(state, after, self.event, examples=examples, classes=classes, extends=extends)
 
-    def _counted(self, state: State, tally: "_Tally") -> State:
+    def _counted(self, state: State, tally: "_PartCounter") -> State:
         learner, names = state.learner, list(tally.outputs)
         gained, lost = (_by_class(rows, tally.outputs) for rows in (tally.taught, tally.undone))
         had = np.array([state.counts.get(name, 0) for name in names]) + gained
@@ -168,7 +168,7 @@ class Teach(Change, frozen=True):
         return after
 
 
-class _Tally:
+class _PartCounter:
     """Counts the parts of a `Teach` as they pass, and gives each new class an output."""
 
     def __init__(self, state: State) -> None:
@@ -219,7 +219,7 @@ class _Tally:
         return state.record.changed(self.removed, *rows, len(state.history), is_same_source)
 
 
-def _move_sums(learner: Learner, parts: Iterator[Part], tally: _Tally) -> None:
+def _move_sums(learner: Learner, parts: Iterator[Part], tally: _PartCounter) -> None:
     for (are_new, are_undone), run in groupby(parts, lambda x: (x.were is None, x.labels is None)):
         if are_new:
             learner.teach(tally.examples(part, part.labels) for part in run)

@@ -23,7 +23,7 @@ _ROWS_KEPT = 20_000
 Weights = dict[Names, float]
 
 
-class Row(NamedTuple):
+class UsableRow(NamedTuple):
     """A usable row. `number` counts those, and `position` is what a message calls it."""
 
     number: int
@@ -36,7 +36,7 @@ class Row(NamedTuple):
 class Step(NamedTuple):
     """Some of a row's weight goes from what it `was` to `label`. None is outside the model."""
 
-    row: Row
+    row: UsableRow
     weight: float
     label: Names | None
     was: Names | None
@@ -47,7 +47,7 @@ class Sheet:
 
     def __init__(self, source: Source, state: State) -> None:
         self.source, self._spellings = source, state.spellings
-        self.held: dict[int, list[Row]] = defaultdict(list)
+        self.held: dict[int, list[UsableRow]] = defaultdict(list)
         self._kept: list[tuple[int, Rows]] | None = []
         self._size = 0
 
@@ -74,7 +74,7 @@ class Sheet:
         if not which.any():
             return
         columns = (rows.positions.tolist(), keys.tolist(), self.labels(rows), _weights(rows))
-        for row in compress(map(Row, count(first), *columns), which):
+        for row in compress(map(UsableRow, count(first), *columns), which):
             self.held[row.key].append(row)
         self._size += len(rows)
         if self._kept is not None:
@@ -89,7 +89,7 @@ class Sheet:
         """Of the rows that are held back."""
         return np.array([*self.held], np.uint64)
 
-    def features(self, wanted: Sequence[Row]) -> Iterator[tuple[slice, np.ndarray]]:
+    def features(self, wanted: Sequence[UsableRow]) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of `wanted`, which are in the order of the data, and their features."""
         if not wanted:
             return
@@ -125,7 +125,7 @@ class Sheet:
                     None if were[0] is None else list(were),
                 )
 
-    def naming(self, rows: Sequence[Row]) -> str:
+    def naming(self, rows: Sequence[UsableRow]) -> str:
         """Words for some rows, as in "2 rows of a.csv (row 7, row 9)"."""
         places = [f"{self.source.unit} {row.position}" for row in sorted(rows)]
         return f"{len(rows):,} row{'s' * (len(rows) != 1)} of {self.source.name} ({listed(places)})"
@@ -206,7 +206,7 @@ class Lesson:
         yield from sheet.parts(steps)
         yield Part(np.zeros((0, 0)), np.zeros(0), extends=tuple(grown))
 
-    def _replacing(self, rows: Sequence[Row], taught: Weights) -> Iterator[Step]:
+    def _replacing(self, rows: Sequence[UsableRow], taught: Weights) -> Iterator[Step]:
         """From the weight that one key was `taught` with under each label, to that of its rows."""
         same = [_taken(taught, row.label or (), row.weight) for row in rows]
         for row, kept in zip(rows, same, strict=True):
@@ -231,7 +231,7 @@ class Lesson:
             yield Step(rows[0], weight, None, was)
 
 
-def _grown_lessons(state: State, found: Entries, held: Mapping[int, list[Row]]) -> set[int]:
+def _grown_lessons(state: State, found: Entries, held: Mapping[int, list[UsableRow]]) -> set[int]:
     """The earlier lessons all of whose rows are `held`, where rows have no identity.
 
     Some may have been corrected, as long as most have their old label. Among rows that look alike
@@ -315,7 +315,7 @@ def undoing(
 
 def _matched(
     state: State, sheet: Sheet, has_identity: bool, any_label: bool, all_labels: bool
-) -> tuple[list[Step], list[Row], list[Row]]:
+) -> tuple[list[Step], list[UsableRow], list[UsableRow]]:
     """What takes out the held rows, those that the record lacks, and those corrected since."""
     found, table = state.record.find(sheet.keys), state.record.labels
     taught = _weights_by_key(state, found)
@@ -324,7 +324,7 @@ def _matched(
         (key, table[label].given): table[label].now
         for key, label in zip(found.key.tolist(), found.label.tolist(), strict=True)
     }
-    steps, unknown, corrected = list[Step](), list[Row](), list[Row]()
+    steps, unknown, corrected = list[Step](), list[UsableRow](), list[UsableRow]()
     for key, rows in sheet.held.items():
         left, labels = taught[key], {*taught[key]}
         for row in rows:
@@ -346,14 +346,14 @@ def _matched(
     return steps, unknown, corrected
 
 
-def _are_gone(state: State, rows: Sequence[Row], others_are_held: bool) -> bool:
+def _are_gone(state: State, rows: Sequence[UsableRow], others_are_held: bool) -> bool:
     """Whether rows that the record lacks were undone before, and are not just the wrong file."""
     undone = {event.examples for event in state.history if event.kind in ("undo", "erase")}
     is_all_on_record = (others_are_held or bool(undone)) and not state.unknown_examples
     return is_all_on_record or sum(row.weight for row in rows) in undone
 
 
-def _never_taught(state: State, sheet: Sheet, rows: Sequence[Row]) -> PerdureError:
+def _never_taught(state: State, sheet: Sheet, rows: Sequence[UsableRow]) -> PerdureError:
     message = f"The model was never taught {sheet.naming(rows)}, or no longer holds that"
     if state.unknown_examples:
         message = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from perdure.core.changes import Describe, Pool
 from perdure.core.lessons import Sheet
-from perdure.core.state import Event, State
+from perdure.core.state import HistoryEntry, State
 from perdure.data.labels import label_text
 from perdure.data.options import ReadOptions
 from perdure.data.rows import UNSURE, Request, Source
@@ -62,7 +62,7 @@ def describing(
     device: str,
     declared: Mapping[str, str] | None = None,
     names: bool | None = None,
-    event: Event | None = None,
+    event: HistoryEntry | None = None,
 ) -> Describe | None:
     """What brings the learner's prior knowledge up to date with the classes, if anything must.
 
@@ -92,7 +92,7 @@ def describing(
     return Describe(texts, features, declared, uses_names, event=event)
 
 
-def pooling(state: State, pool: Source, event: Event | None) -> Pool:
+def pooling(state: State, pool: Source, event: HistoryEntry | None) -> Pool:
     """Takes in the distinct untaught rows of `pool`, or a sample that their keys pick."""
     if not takes_pool(state):
         raise PerdureError(

@@ -27,7 +27,7 @@ MAX_SEED = 2**32 - 1
 MAX_SOURCE_CHARACTERS = 200
 
 
-class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+class HistoryEntry(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """What the history keeps of one change.
 
     Attributes:
@@ -134,7 +134,7 @@ class State:
     pool: int = 0
     record: Record = field(default_factory=Record)
     old_lessons: tuple[OldLesson, ...] = ()
-    history: tuple[Event, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
     calibration: Calibration = field(default_factory=Calibration)
     stored_bytes: int | None = None
 

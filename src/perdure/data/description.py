@@ -20,6 +20,7 @@ Width = Annotated[int, Meta(ge=1, le=MAX_FEATURES)]
 
 CATEGORY_WIDTH = 32
 ENCODED_ROLES = ("text", "image")
+TEXT_NAMES = ("text", "sentence", "utterance")
 _WIDTHS = {"category": CATEGORY_WIDTH, "either": 1 + CATEGORY_WIDTH}
 _ALWAYS_STORED = ("kind", "n_features", "label", "text", "columns", "encoder")
 _COLUMNS_SHOWN = 30
@@ -205,6 +206,13 @@ class InputDescription:
         """bool [features]: those that are a cell's number, and no part of a vector."""
         blocks = [block for column in self.inputs for block in column.blocks]
         return np.repeat([one.kind == "numbers" for one in blocks], [one.width for one in blocks])
+
+    @cached_property
+    def main_text(self) -> Column | None:
+        """The text column that stands for a whole row where texts are given alone."""
+        texts = [column for column in self.inputs if column.role == "text"]
+        texts = [column for column in texts if column_key(column.name) in TEXT_NAMES] or texts
+        return texts[0] if len(texts) == 1 else None
 
     @property
     def takes_gaps(self) -> bool:

@@ -28,7 +28,7 @@ from perdure.data.rows import (
     rows_at_once,
     wanted_rows,
 )
-from perdure.data.tables.columns import TEXTS_ALONE, main_text, open_table
+from perdure.data.tables.columns import TEXTS_ALONE, open_table
 from perdure.data.tables.delimited import DataFile, TextFile
 from perdure.data.tables.frames import frame_file
 from perdure.data.tables.records import Records, from_columns
@@ -51,7 +51,7 @@ class Inline:
 def open_in_memory(data: Any, labels: Any, weights: Any, request: Request) -> Source:
     if request.label_use != "ignored":
         request = _with_answers(request, labels, weights, is_strict=isinstance(data, Inline))
-    if frame := frame_file(data, request.known):
+    if not isinstance(data, list | Inline) and (frame := frame_file(data, request.known)):
         request.require_rows(frame.length)
         return open_table([frame], request)
     if isinstance(data, np.ndarray) and data.ndim == 2 and _takes_array(data, request.known):
@@ -116,7 +116,8 @@ def _items(data: Any) -> list[Any]:
             f"Cannot read data of type {type(data).__name__}. Give a path, a data frame, an array, "
             "or a list of texts, pictures or records."
         )
-    return [None if _is_missing(item) else item for item in plain_values(data)]
+    items = data if isinstance(data, list) else plain_values(data)
+    return [None if _is_missing(item) else item for item in items]
 
 
 def _is_missing(item: object) -> bool:
@@ -221,7 +222,7 @@ def open_items(
 ) -> Source:
     """`count` pictures or texts, each of which is a whole example. Texts `on_disk` are paths."""
     known, kind = request.known, "text" if role == "text" else "images"
-    filled = main_text(known.inputs) if known and role == "text" else None
+    filled = known.main_text if known and role == "text" else None
     if known and known.kind != kind and not filled:
         raise PerdureError(f"The model takes {known.holds}, but {name} holds {kind}.")
     request.refuse_options(name, *COLUMN_OPTIONS, "no_header")

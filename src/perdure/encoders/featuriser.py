@@ -110,7 +110,8 @@ class Featuriser:
             self._encoders["text"] = _for_language(self._encoders["text"], source, request)
         self._cached &= not any(one.identity.weights in bundled for one in self._encoders.values())
         inputs = tuple(map(self._with_encoder, inputs))
-        check_features(sum(column.width for column in inputs), source.name)
+        if not request.known:
+            check_features(sum(column.width for column in inputs), source.name)
         self.description = source.description.with_inputs(inputs)
 
     def _with_encoder(self, column: Column) -> Column:

@@ -21,7 +21,7 @@ from perdure.classifier import (
 )
 from perdure.core.changes import Teach
 from perdure.core.lessons import Lesson
-from perdure.core.state import Event, Label, State, are_alike
+from perdure.core.state import HistoryEntry, Label, State, are_alike
 from perdure.data.description import InputDescription
 from perdure.data.labels import label_text
 from perdure.data.rows import Source
@@ -135,7 +135,10 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
             targets = self._targets(y)
             listed_classes = () if classes is None else single_labels(classes).given
             source = labelled(source, targets.by_row, sample_weight)
-            declared, event = [*targets.declared, *listed_classes], Event.now("learn", "an array")
+            declared, event = (
+                [*targets.declared, *listed_classes],
+                HistoryEntry.now("learn", "an array"),
+            )
             lesson = Lesson(before, source, adds_up=True, anonymous=True)
             with self._changing(before) as draft:
                 draft.apply(Teach(lesson, list(targets.given), event=event))
@@ -156,7 +159,7 @@ class Estimator(Classifier, ClassifierMixin, BaseEstimator):
         with self._changing() as draft:
             source = self._source(X, draft.state.description)
             source = labelled(source, self._targets(y).by_row, sample_weight)
-            draft.undo(source, Event.now("undo", "an array"), force, anonymous=True)
+            draft.undo(source, HistoryEntry.now("undo", "an array"), force, anonymous=True)
         return self
 
     def rename(self, old: Label, new: Label, *, pool: bool = False) -> Self:

@@ -20,7 +20,6 @@ from perdure.core.state import State
 from perdure.data.description import Column, Role
 from perdure.data.memory_source import Inline
 from perdure.data.sources import Data
-from perdure.data.tables.columns import main_text
 from perdure.encoders import copies, loading
 from perdure.encoders.base import Encoder, TextEncoder
 from perdure.encoders.featuriser import open_source
@@ -140,9 +139,9 @@ def _write(folder: Path, state: State, name: str) -> None:
         "min_confidence": label_threshold(least) if state.multi_label else least,
         "max_novelty": calibration.max_novelty,
         "columns": [{"name": c.name, "role": c.role, "width": c.width} for c in description.inputs],
-        "gaps": description.gaps or bool(description.mixed),
+        "gaps": description.takes_gaps,
     }
-    if text := main_text(description.inputs):
+    if text := description.main_text:
         manifest["bare_column"] = description.inputs.index(text)
     for role, known in description.encoders.items():
         (folder / role).mkdir()

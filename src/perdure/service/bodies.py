@@ -10,9 +10,16 @@ from starlette.requests import Request
 
 from perdure.errors import PerdureError
 from perdure.service.limits import MAX_INPUTS
-from perdure.service.schemas import Input, Inputs, Lesson, Question, Summary, Undoing
+from perdure.service.schemas import (
+    Input,
+    Inputs,
+    LearnRequest,
+    PredictRequest,
+    Summary,
+    UndoRequest,
+)
 
-WithInputs = TypeVar("WithInputs", Inputs, Question, Lesson, Undoing)
+WithInputs = TypeVar("WithInputs", Inputs, PredictRequest, LearnRequest, UndoRequest)
 _UPLOAD = "multipart/form-data"
 _LISTS = {
     "inputs": "It must be a text, a record of plain values, or a list of numbers",

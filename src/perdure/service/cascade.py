@@ -18,7 +18,7 @@ from perdure.model import Model
 from perdure.service.live import Done, LiveModel
 from perdure.service.monitoring import Monitor
 from perdure.service.notices import noticing
-from perdure.service.schemas import Answer, Input
+from perdure.service.schemas import AnswerReply, Input
 from perdure.service.served import Scored
 from perdure.teacher.client import Reply, Teacher, classes_of, contents, replies_beside
 from perdure.teacher.deferral import WINDOW, Deferral, Route
@@ -35,7 +35,7 @@ class _Case:
     """One usable input. The teacher's or the record's label replaces the one in `answer`."""
 
     input: Input
-    answer: Answer
+    answer: AnswerReply
     guess: Any
     confidence: float
     route: Route
@@ -66,7 +66,7 @@ class Cascade:
         self,
         inputs: list[Input],
         scores: list[Scored],
-        answers: list[Answer],
+        answers: list[AnswerReply],
         allowed: list[str] | None,
     ) -> list[str]:
         """Replace the doubtful `answers`, and give notices of what went wrong."""
@@ -85,7 +85,7 @@ class Cascade:
         self._monitor.set(teacher_budget_left=self._teacher.left, teacher_agreement=self._agreement)
         return notices
 
-    def _case(self, given: Input, scored: Scored, answer: Answer) -> _Case:
+    def _case(self, given: Input, scored: Scored, answer: AnswerReply) -> _Case:
         p = scored.probabilities
         assert p is not None
         confidence = float(np.maximum(p, 1 - p).prod() if scored.state.multi_label else p.max())

@@ -22,7 +22,7 @@ MAX_AT_ONCE = 4
 """An input takes many passes through the encoder, which answers would have to wait for."""
 
 
-class Reason(BaseModel):
+class ReasonReply(BaseModel):
     column: str
     name: str = Field(description="A word, a region of a picture, or a column.")
     weight: float = Field(description="How far the answer's lead falls without it.")
@@ -34,18 +34,18 @@ class Example(Item):
     weight: float = Field(description="How far the lead would fall, had it not been taught.")
 
 
-class Explanation(BaseModel):
+class ExplanationReply(BaseModel):
     label: str | list[str] | None
     confidence: float | list[float] | None
     best: str | None = Field(description="The most probable class, which is the one explained.")
     rival: str | None = Field(description="The runner-up. There is none with several labels.")
     because: list[str]
-    reasons: list[Reason]
+    reasons: list[ReasonReply]
     examples: list[Example]
 
 
-class Explanations(BaseModel):
-    explanations: list[Explanation]
+class ExplainReply(BaseModel):
+    explanations: list[ExplanationReply]
     notices: list[str]
 
 
@@ -60,7 +60,7 @@ def explaining(served: Served, batcher: Batcher, labelling: Labelling | None) ->
         return Predictions(answers=[one.answer(RANKED) for one in scores], notices=notices)
 
     @router.post("/explain", openapi_extra=bodies.described(Inputs))
-    async def explain(request: Request) -> Explanations:
+    async def explain(request: Request) -> ExplainReply:
         """The parts of each input that favour its answer, and the pool's items that pushed it."""
         _, inputs = await bodies.read(request, Inputs)
         if len(inputs) > MAX_EXPLAINED:
@@ -76,7 +76,7 @@ def explaining(served: Served, batcher: Batcher, labelling: Labelling | None) ->
     return router
 
 
-def _explained(served: Served, labelling: Labelling | None, inputs: list[Input]) -> Explanations:
+def _explained(served: Served, labelling: Labelling | None, inputs: list[Input]) -> ExplainReply:
     model, explanations = served.live.taught if served.live else served.model, []
     found, items = None, dict[int, Item]()
     with noticing() as notices:
@@ -93,5 +93,5 @@ def _explained(served: Served, labelling: Labelling | None, inputs: list[Input])
             "reasons": [reason._asdict() for reason in one.reasons],
             "examples": [Example(**dict(items[x.row]), weight=x.weight) for x in one.examples],
         }
-        explanations.append(Explanation.model_validate(vars(one) | shown))
-    return Explanations(explanations=explanations, notices=notices)
+        explanations.append(ExplanationReply.model_validate(vars(one) | shown))
+    return ExplainReply(explanations=explanations, notices=notices)

@@ -47,7 +47,7 @@ class Annotation(BaseModel):
     updated_at: str = ""
 
 
-class Task(BaseModel):
+class StudioTask(BaseModel):
     data: dict[str, Any]
     annotations: list[Annotation] = []
     updated_by: int | None = None
@@ -64,17 +64,17 @@ class Setup(BaseModel):
 
 
 class Tasks(BaseModel):
-    tasks: list[Task]
+    tasks: list[StudioTask]
     label_config: str
 
 
-class Event(BaseModel):
+class Webhook(BaseModel):
     """An event of many annotations has a list of them, and a list of their tasks."""
 
     action: str
     project: Project | None = None
     annotation: Annotation | list[Annotation] = []
-    task: Task | list[Task] = []
+    task: StudioTask | list[StudioTask] = []
     annotations: list[Annotation] = []
 
 
@@ -115,7 +115,7 @@ class Choices:
         """Two choices such as `a` and `A` are two classes."""
         return "keep" if len({*map(spelling_key, self.values)}) < len(self.values) else "merge"
 
-    def input_of(self, task: Task) -> str:
+    def input_of(self, task: StudioTask) -> str:
         """The text, or the picture's address."""
         value = task.data.get(self.field)
         return "" if value is None else str(value)
@@ -182,13 +182,13 @@ class Client:
                     raise PerdureError(f"{url.path} has over {MAX_BODY_BYTES:,} bytes.")
         return response.status_code, bytes(content)
 
-    def tasks(self, project: int) -> Iterator[Task]:
+    def tasks(self, project: int) -> Iterator[StudioTask]:
         for page in count(1):
             found = self.get(f"api/projects/{project}/tasks?page={page}&page_size=100")
             if found is None and page == 1:
                 raise Refusal(502, f"{self._url} shows this key no task of project {project}.")
             try:
-                tasks = TypeAdapter(list[Task]).validate_json(found or b"[]")
+                tasks = TypeAdapter(list[StudioTask]).validate_json(found or b"[]")
             except ValidationError:
                 raise Refusal(502, f"{self._url} does not answer as Label Studio does.") from None
             if not tasks:
@@ -297,7 +297,7 @@ class Backend:
 
     # Learning
 
-    def hear(self, event: Event) -> None:
+    def hear(self, event: Webhook) -> None:
         if not (project := event.project) or not event.action.startswith(("ANNOTATION", "START_")):
             return
         if self._live.read_only:
@@ -319,7 +319,9 @@ class Backend:
                     _warn(f"{lost:,} deleted annotations may still be in the model. {error}")
         self._settle(choices, touched, adds)
 
-    def _note(self, project: Project, choices: Choices, task: Task, annotation: Annotation) -> str:
+    def _note(
+        self, project: Project, choices: Choices, task: StudioTask, annotation: Annotation
+    ) -> str:
         source = f"{SOURCE} user {annotation.completed_by}" if annotation.completed_by else SOURCE
         given = _Given(project.id, choices.input_of(task), choices.labels_of(annotation), source)
         self._annotations.pop(annotation.id, None)
@@ -398,7 +400,7 @@ def ml_backend(live: LiveModel, url: str, reading: dict[str, Any], monitor: Moni
         return await run(backend.predict, body)
 
     @routes.post("/webhook")
-    async def webhook(body: Event) -> dict[str, str]:
+    async def webhook(body: Webhook) -> dict[str, str]:
         """Learn an annotation that was created, changed or deleted. Other events are ignored."""
         async with in_order:
             await run(backend.hear, body)

@@ -19,7 +19,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from perdure.analysis.answers import as_cell, header_of, write_sheet
 from perdure.core.changes import Part, Teach
 from perdure.core.record import Entries, names_of
-from perdure.core.state import Event, State
+from perdure.core.state import HistoryEntry, State
 from perdure.data.labels import ClassNames, label_text
 from perdure.data.options import IMAGE_OPTIONS, TEXT_OPTIONS, ReadOptions
 from perdure.data.rows import Request, Source
@@ -29,9 +29,9 @@ from perdure.service.background import GoOn
 from perdure.service.held_out import HeldOut
 from perdure.service.limits import MAX_INPUTS, MAX_POOL_ITEMS, Refusal
 from perdure.service.live import LiveModel
-from perdure.service.pool import Places, Pool, Sampler, SelfTraining
+from perdure.service.pool import Places, Sampler, SelfTraining, ServedPool
 from perdure.service.routes import Key, outcome_of, receipt_of
-from perdure.service.schemas import Answer, Body, HeldOutState, Outcome, Ranked, Summary
+from perdure.service.schemas import AnswerReply, Body, ChangeReply, HeldOutState, Ranked, Summary
 from perdure.service.served import Served, scored
 from perdure_runtime.cells import column_key
 
@@ -86,7 +86,7 @@ class Items(BaseModel):
     total: int = Field(description="How many there are, of which these are the first.")
 
 
-class Labels(Items):
+class LabelledItems(Items):
     sources: list[str] = Field(description="Of all the pool's labels, whatever the filter.")
 
 
@@ -121,7 +121,7 @@ class Overview(Summary):
 class _View(NamedTuple):
     """The pool as one state of the model has it. `taught` and `is_skipped` are [items]."""
 
-    pool: Pool
+    pool: ServedPool
     sampler: Sampler
     state: State
     skips: object
@@ -148,7 +148,7 @@ class Labelling:
         pixels: Pixels | None = None,
     ) -> None:
         self._live, self._data, self._reading, self._pixels = live, data, reading, pixels
-        self._ready: tuple[Pool, Sampler] | None = None
+        self._ready: tuple[ServedPool, Sampler] | None = None
         self._encoded, self._error = 0.0, ""
         self._seen: _View | None = None
         self._source = self._opened(reading)
@@ -176,7 +176,7 @@ class Labelling:
             if self._ready:
                 self._ready[1].rescore()
             elif not self._error:
-                pool = Pool(self._source, Path(self._data).expanduser(), go_on)
+                pool = ServedPool(self._source, Path(self._data).expanduser(), go_on)
                 sampler = Sampler(pool.features, state)
                 while sampler.stale and go_on():
                     sampler.rescore()
@@ -190,7 +190,7 @@ class Labelling:
             self._self_training.renew(ready[0])
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> ServedPool:
         return self._view().pool
 
     def _view(self, model: Model | None = None) -> _View:
@@ -236,17 +236,19 @@ class Labelling:
         found = view.sampler.groups(view.state, view.is_open)
         return [Items(items=self.items(places), total=size) for size, places in found]
 
-    def labels(self, wanted: Listing) -> Labels:
+    def labels(self, wanted: Listing) -> LabelledItems:
         view = self._view()
         places = self._found(view, wanted)
         lessons = np.unique(view.taught.lesson[view.taught.label > 0])
         sources = sorted({view.state.history[lesson].origin for lesson in lessons})
-        return Labels(items=self.items(places[: wanted.count]), total=len(places), sources=sources)
+        return LabelledItems(
+            items=self.items(places[: wanted.count]), total=len(places), sources=sources
+        )
 
     def _found(self, view: _View, wanted: Filter) -> list[int]:
         """The labelled items, newest first, and then the skipped ones, which have no time."""
 
-        def fits(event: Event) -> bool:
+        def fits(event: HistoryEntry) -> bool:
             time = datetime.fromisoformat(event.time)
             is_within = (wanted.since or time) <= time and not (
                 wanted.until and wanted.until <= time
@@ -268,7 +270,7 @@ class Labelling:
     def items(self, places: Places) -> list[Item]:
         view, items = self._view(), []
         pool = view.pool
-        guesses: Sequence[Answer | None] = [None] * len(places)
+        guesses: Sequence[AnswerReply | None] = [None] * len(places)
         if view.state.predicted:
             guesses = [one.answer(RANKED) for one in scored(view.state, pool.source(places))]
         for place, guess in zip(places, guesses, strict=True):
@@ -317,7 +319,7 @@ class Labelling:
         if adds_up and (held := [one for one in places if view.taught.weight[one] > 0]):
             were = [view.labels(place) or () for place in held]
             rows = pool.features[held], view.taught.weight[held], pool.keys[held]
-            event = Event.now("learn", self._source.name, body.source)
+            event = HistoryEntry.now("learn", self._source.name, body.source)
             model.apply(Teach([Part(*rows, [label] * len(held), were)], event=event))
             places = sorted({*places} - {*held})
         lesson = pool.source(places, labels=[label] * len(places))
@@ -368,7 +370,7 @@ def add_page(
             raise Refusal(404, "This service was started without a pool.")
         return labelling
 
-    async def change(how: Callable[..., object], body: BaseModel, key: str | None) -> Outcome:
+    async def change(how: Callable[..., object], body: BaseModel, key: str | None) -> ChangeReply:
         notes: dict[str, Any] = {}
         receipt = receipt_of(key, how.__name__, body)
         done = await to_teach().change(lambda model: how(model, body, notes), receipt, notes)
@@ -401,22 +403,22 @@ def add_page(
         return pooled().groups()
 
     @router.get("/labels")
-    def labels(wanted: Annotated[Listing, Query()]) -> Labels:
+    def labels(wanted: Annotated[Listing, Query()]) -> LabelledItems:
         """The labelled items, newest first, and then the skipped ones."""
         return pooled().labels(wanted)
 
     @router.post("/label")
-    async def label(body: Labelled, key: Key = None) -> Outcome:
+    async def label(body: Labelled, key: Key = None) -> ChangeReply:
         """Teach items as one class, in place of any label that they have, or skip them."""
         return await change(pooled().label, body, key)
 
     @router.post("/reopen")
-    async def reopen(body: Chosen, key: Key = None) -> Outcome:
+    async def reopen(body: Chosen, key: Key = None) -> ChangeReply:
         """Take out the labels of these items, and forget that they were skipped."""
         return await change(pooled().reopen, body, key)
 
     @router.post("/labels/remove")
-    async def remove(body: Filter, key: Key = None) -> Outcome:
+    async def remove(body: Filter, key: Key = None) -> ChangeReply:
         """The same for all the items that `/pool/labels` lists under this filter."""
         if not any(dict(body).values()):
             raise PerdureError("Say which labels to remove: give words, a source or a time.")

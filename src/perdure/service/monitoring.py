@@ -15,7 +15,7 @@ from prometheus_client.exposition import choose_encoder
 from perdure.core.changes import Part, Teach
 from perdure.core.state import State
 from perdure.service.live import Done, LiveModel
-from perdure.service.schemas import Answer, Check, Feedback, Minute, Timeline
+from perdure.service.schemas import AnswerReply, Check, Feedback, Minute, Timeline
 
 MINUTES_KEPT = 24 * 60
 CHECKS_KEPT = 2_000
@@ -120,7 +120,7 @@ class Monitor:
         for outcome in ("model", "teacher", "record", "unknown", "unusable"):
             metrics.answers.labels(model, outcome)
 
-    def answered(self, answers: Iterable[Answer]) -> None:
+    def answered(self, answers: Iterable[AnswerReply]) -> None:
         for answer in answers:
             outcome: str = answer.by
             if answer.label is None and answer.by == "model":

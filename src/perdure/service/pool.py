@@ -40,7 +40,7 @@ _SCORED_AT_ONCE = 128
 Places = Sequence[int] | np.ndarray
 
 
-class Pool:
+class ServedPool:
     """Rows with the same input are one item. Its id is its key in a model's record of rows.
 
     So an item keeps its label when the pool is sorted, moved or added to.
@@ -240,7 +240,7 @@ class SelfTraining:
         if (meanwhile := self._meanwhile) is not None:
             meanwhile.append(done)
 
-    def renew(self, pool: Pool) -> None:
+    def renew(self, pool: ServedPool) -> None:
         meanwhile = self._meanwhile = list[Done]()
         try:
             base = self._live.model.state
@@ -263,7 +263,7 @@ class SelfTraining:
         sizes = [one.examples if one.kind == "learn" else np.inf for one in since]
         return sum(sizes) > RENEWED_AFTER * state.examples
 
-    def _renew(self, base: State, pool: Pool, meanwhile: list[Done]) -> None:
+    def _renew(self, base: State, pool: ServedPool, meanwhile: list[Done]) -> None:
         untaught = np.flatnonzero(~base.record.holds(pool.keys))
         features = pool.features[untaught[np.argsort(pool.keys[untaught])[:MAX_POOL_ROWS]]]
         learnt = copy = changes.apply(base, changes.Pool(features))

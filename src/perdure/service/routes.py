@@ -41,10 +41,10 @@ def answering(
 ) -> APIRouter:
     router = APIRouter(tags=["answering"])
 
-    @router.post("/predict", openapi_extra=bodies.described(schemas.Question))
+    @router.post("/predict", openapi_extra=bodies.described(schemas.PredictRequest))
     async def predict(request: Request) -> schemas.Predictions:
         """A label, a confidence and a novelty for each input."""
-        body, inputs = await bodies.read(request, schemas.Question)
+        body, inputs = await bodies.read(request, schemas.PredictRequest)
         inputs = bodies.with_pictures(inputs, served.summary())
         scores, notices = await batcher.scores(inputs)
         allowed = body.classes and predicted(scores[0].state, body.classes)
@@ -71,11 +71,11 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
     """`live` refuses where there is no model to teach. `reading` is for a model's first lesson."""
     router = APIRouter(tags=["teaching"])
 
-    @router.post("/learn", openapi_extra=bodies.described(schemas.Lesson))
-    async def learn(request: Request, key: Key = None) -> schemas.Outcome:
+    @router.post("/learn", openapi_extra=bodies.described(schemas.LearnRequest))
+    async def learn(request: Request, key: Key = None) -> schemas.ChangeReply:
         """Teach one lesson. A row counts once, and its last label wins."""
         target = live()
-        body, inputs = await bodies.read(request, schemas.Lesson)
+        body, inputs = await bodies.read(request, schemas.LearnRequest)
 
         def making(model: Model) -> object:
             options = {} if model.state else reading
@@ -87,11 +87,11 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         receipt = receipt_of(key, "learn", inputs, body.labels)
         return outcome_of(await target.change(making, receipt))
 
-    @router.post("/undo", openapi_extra=bodies.described(schemas.Undoing))
-    async def undo(request: Request, key: Key = None) -> schemas.Outcome:
+    @router.post("/undo", openapi_extra=bodies.described(schemas.UndoRequest))
+    async def undo(request: Request, key: Key = None) -> schemas.ChangeReply:
         """Take taught rows out exactly, from any lessons."""
         target = live()
-        body, inputs = await bodies.read(request, schemas.Undoing)
+        body, inputs = await bodies.read(request, schemas.UndoRequest)
 
         def making(model: Model) -> object:
             source = _whole(target.taught, inputs, body.labels)
@@ -100,19 +100,19 @@ def teaching(live: Callable[[], LiveModel], reading: dict[str, Any]) -> APIRoute
         return outcome_of(await target.change(making, receipt_of(key, "undo", inputs, body.labels)))
 
     @router.post("/classes/rename")
-    async def rename(body: schemas.Renaming, key: Key = None) -> schemas.Outcome:
+    async def rename(body: schemas.RenameRequest, key: Key = None) -> schemas.ChangeReply:
         """Give a class another name, or pool it with another class."""
         making = partial(Model.rename, old=body.old, new=body.new, pool=body.pool)
         return outcome_of(await live().change(making, receipt_of(key, "rename", body)))
 
     @router.post("/classes/drop")
-    async def drop(body: schemas.Dropping, key: Key = None) -> schemas.Outcome:
+    async def drop(body: schemas.DropRequest, key: Key = None) -> schemas.ChangeReply:
         """Stop a class from being predicted."""
         making = partial(Model.drop, label=body.label)
         return outcome_of(await live().change(making, receipt_of(key, "drop", body)))
 
     @router.post("/revert")
-    async def revert(body: schemas.Reverting) -> schemas.Outcome:
+    async def revert(body: schemas.RevertRequest) -> schemas.ChangeReply:
         """Take back the last change. It is named by its version, so a repeat takes no other."""
         return outcome_of(await asyncio.wrap_future(live().revert(body.version, body.source)))
 
@@ -129,10 +129,10 @@ def receipt_of(key: str | None, *request: object) -> str | None:
     return key and ":".join(one.hexdigest() for one in hashes)
 
 
-def outcome_of(done: Done) -> schemas.Outcome:
+def outcome_of(done: Done) -> schemas.ChangeReply:
     state = done.after
     report = done.result if isinstance(done.result, LessonReport) else LessonReport()
-    return schemas.Outcome(
+    return schemas.ChangeReply(
         repeated=done.repeated or done.after is done.before,
         version=state.version if state else 0,
         classes=len(state.predicted) if state else 0,

@@ -35,7 +35,7 @@ class Inputs(Body):
     inputs: _Inputs
 
 
-class Question(Inputs):
+class PredictRequest(Inputs):
     top: int = Field(0, ge=0, le=MAX_TOP, description="How many classes to list in `ranking`.")
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="The least for an answer, in place of the stored thresholds."
@@ -43,7 +43,7 @@ class Question(Inputs):
     classes: list[str] | None = Field(None, min_length=1, description="Only these may be answered.")
 
 
-class Lesson(Body):
+class LearnRequest(Body):
     inputs: _Inputs
     labels: list[_Label | list[_Label]] = Field(
         max_length=MAX_INPUTS,
@@ -54,7 +54,7 @@ class Lesson(Body):
     source: _Source = None
 
 
-class Undoing(Body):
+class UndoRequest(Body):
     inputs: _Inputs
     labels: list[_Label | list[_Label]] | None = Field(
         None, max_length=MAX_INPUTS, description="Without them, rows go whatever their label."
@@ -63,17 +63,17 @@ class Undoing(Body):
     source: _Source = None
 
 
-class Renaming(Body):
+class RenameRequest(Body):
     old: str
     new: str
     pool: bool = Field(False, description="If `new` is a class already, make the two one.")
 
 
-class Dropping(Body):
+class DropRequest(Body):
     label: str
 
 
-class Reverting(Body):
+class RevertRequest(Body):
     version: int = Field(description="The present version, which the last change made.")
     source: _Source = None
 
@@ -83,7 +83,7 @@ class Ranked(BaseModel):
     confidence: float
 
 
-class Answer(BaseModel):
+class AnswerReply(BaseModel):
     label: str | list[str] | None = Field(description="Null if unsure, or if it is unusable.")
     confidence: float | list[float] | None = Field(description="A list goes with a list of labels.")
     novelty: float | None = Field(description="From 0 to 1. Null if the learner has none.")
@@ -95,11 +95,11 @@ class Answer(BaseModel):
 
 
 class Predictions(BaseModel):
-    answers: list[Answer]
+    answers: list[AnswerReply]
     notices: list[str]
 
 
-class Outcome(BaseModel):
+class ChangeReply(BaseModel):
     """The change is on the disk by the time that this is sent."""
 
     repeated: bool = Field(description="It had been made before, and was not made again.")
@@ -113,7 +113,7 @@ class Outcome(BaseModel):
     notices: list[str]
 
 
-class Column(BaseModel):
+class InputColumn(BaseModel):
     name: str
     kind: Literal["number", "category", "text", "picture"]
 
@@ -135,7 +135,7 @@ class Summary(BaseModel):
 
     name: str
     kind: Literal["text", "pictures", "records", "numbers"] | None = None
-    columns: list[Column] = []
+    columns: list[InputColumn] = []
     multi_label: bool = False
     classes: list[Count] = []
     dropped: list[str] = []

@@ -15,7 +15,7 @@ from perdure.export.bundled import open_bundle
 from perdure.model import Model
 from perdure.service.background import GoOn
 from perdure.service.live import LiveModel
-from perdure.service.schemas import Answer, Input, Ranked, Summary
+from perdure.service.schemas import AnswerReply, Input, Ranked, Summary
 
 _KINDS = {"text": "text", "images": "pictures"}
 _COLUMN_KINDS = {"image": "picture", "either": "category"}
@@ -32,11 +32,11 @@ class Scored:
 
     def answer(
         self, top: int = 0, min_confidence: float | None = None, allowed: list[str] | None = None
-    ) -> Answer:
+    ) -> AnswerReply:
         """`min_confidence` replaces the stored thresholds, and only `allowed` classes compete."""
         state, names, probabilities = self.state, self.classes, self.probabilities
         if probabilities is None:
-            return Answer(
+            return AnswerReply(
                 label=None, confidence=None, novelty=None, ranking=[], version=state.version
             )
         if allowed:
@@ -56,7 +56,7 @@ class Scored:
             label, confidence = [names[at] for at in given], probabilities[given].tolist()
         elif confidence < least or (self.novelty or 0) > most:
             label = None
-        return Answer(
+        return AnswerReply(
             label=label,
             confidence=confidence,
             novelty=self.novelty,

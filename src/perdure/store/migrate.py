@@ -17,7 +17,7 @@ import numpy as np
 
 from perdure.core.changes import Change, Drop, Part, Recognise, Rename, Teach, apply
 from perdure.core.record import ROUNDING, Entries, Names, Record, names_of, row_keys
-from perdure.core.state import Count, Event, OldLesson, State, as_count
+from perdure.core.state import Count, HistoryEntry, OldLesson, State, as_count
 from perdure.data.labels import label_text
 from perdure.data.rows import RowLabel, Source
 from perdure.errors import PerdureError
@@ -61,7 +61,7 @@ class _Header(msgspec.Struct):
 
 def upgraded_header(
     stored: dict[str, Any], tensor: Callable[[str], np.ndarray]
-) -> tuple[dict[str, Any], tuple[Event, ...], Entries]:
+) -> tuple[dict[str, Any], tuple[HistoryEntry, ...], Entries]:
     """Today's header, the history and the record's entries, for a file of format 1 or 2."""
     if "counts" not in stored:  # Format 1 kept them in the learner alone.
         counts = tensor("counts").tolist()
@@ -78,7 +78,7 @@ def upgraded_header(
     history, lessons = [], []
     for at, (kind, one) in enumerate(unlisted + listed):
         name = one.name.encode(errors="backslashreplace").decode()
-        history.append(Event(kind, name, one.time, "", at + 1, one.examples, one.classes))
+        history.append(HistoryEntry(kind, name, one.time, "", at + 1, one.examples, one.classes))
         lessons.append(OldLesson(one.digest, at, one.examples, one.renamed, kind == "undo"))
 
     # The page's latest steps are its latest lessons.
@@ -253,10 +253,10 @@ def replayed_first_journal(
         notes |= {_STEPS: {last: None}, "skipped": _skips(steps[last], None)}
     time = state.history[-1].time if state.history else entry.time
     if entry.type == "rename":
-        event = Event("rename", f"{entry.old!r} to {entry.new!r}", time)
+        event = HistoryEntry("rename", f"{entry.old!r} to {entry.new!r}", time)
         return apply(state, Rename(entry.old, entry.new, entry.pool, event=event), True), notes
     if entry.type == "drop":
-        event = Event("drop", repr(entry.label), time)
+        event = HistoryEntry("drop", repr(entry.label), time)
         return apply(state, Drop(entry.label, event=event), True), notes
     return (_taught(entry, state) if entry.lesson else state), notes
 
@@ -281,7 +281,7 @@ def _taught(entry: _Entry, state: State) -> State:
             renamed = same[-1].renamed
             lessons.remove(same[-1])
         state, parts = replace(state, old_lessons=tuple(lessons)), _undone(parts, renamed)
-    event = Event(entry.type, entry.name, entry.time)
+    event = HistoryEntry(entry.type, entry.name, entry.time)
     return apply(state, Teach(parts, old_lesson=lesson, event=event), as_released=True)
 
 

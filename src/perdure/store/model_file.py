@@ -22,7 +22,7 @@ from perdure.core.record import Entries, Labels, Record
 from perdure.core.state import (
     MAX_SEED,
     Count,
-    Event,
+    HistoryEntry,
     Label,
     OldLesson,
     Place,
@@ -159,7 +159,7 @@ class ModelFile:
                 stored, self.history, self._entries = upgraded_header(stored, self._tensor)
             else:
                 text = self._tensor("history").tobytes()
-                self.history = msgspec.json.decode(text, type=tuple[Event, ...])
+                self.history = msgspec.json.decode(text, type=tuple[HistoryEntry, ...])
             self.header = msgspec.convert(stored, Header)
 
     @property

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from perdure.core.changes import JOURNALLED, Change, Replace, apply
-from perdure.core.state import Event, State
+from perdure.core.state import HistoryEntry, State
 from perdure.errors import PerdureError, PerdureWarning
 from perdure.storage import (
     flush,
@@ -163,7 +163,7 @@ def _states(path: Path, device: str, to_predict: bool, writes: bool) -> Iterator
 
 
 def save(
-    path: Path, state: State, seen: Sequence[Event] | None = None, notes: Notes | None = None
+    path: Path, state: State, seen: Sequence[HistoryEntry] | None = None, notes: Notes | None = None
 ) -> Stored:
     """Write the model file in one step, and keep the version that it replaces.
 
@@ -187,7 +187,9 @@ def save(
         return _write(path, state, notes, history, shared)
 
 
-def _write(path: Path, state: State, notes: Notes, history: Sequence[Event], shared: int) -> Stored:
+def _write(
+    path: Path, state: State, notes: Notes, history: Sequence[HistoryEntry], shared: int
+) -> Stored:
     """`history` is that of the file, and its first `shared` events are the state's too."""
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise PerdureError(f"Cannot save to {path}, which is read-only or is not a file.")
@@ -216,7 +218,7 @@ def _write(path: Path, state: State, notes: Notes, history: Sequence[Event], sha
         return Stored(path, state, notes, journal.started(path, file.checksum), state.version)
 
 
-def _settled(path: Path) -> tuple[tuple[Event, ...], Notes]:
+def _settled(path: Path) -> tuple[tuple[HistoryEntry, ...], Notes]:
     """Fold the journal in, or set it aside. Gives the history and the notes, if readable."""
     try:
         if path.is_file():
@@ -250,13 +252,13 @@ def _saying_what_failed(path: Path) -> Iterator[None]:
         raise OSError(error.errno, message) from error
 
 
-def _shared(one: Sequence[Event], other: Sequence[Event]) -> int:
+def _shared(one: Sequence[HistoryEntry], other: Sequence[HistoryEntry]) -> int:
     """How many changes two histories have in common, before they part."""
     pairs = zip(one, other, strict=False)
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _parted(one: Sequence[Event], other: Sequence[Event]) -> list[Event]:
+def _parted(one: Sequence[HistoryEntry], other: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     """The changes of `one` since it parted from `other`, without those that a merge brought."""
     return [event for event in one[_shared(one, other) :] if event.version]
 
@@ -275,8 +277,8 @@ def history(path: Path) -> list[Version]:
     # A fold that was cut short has kept a version that the journal still has too.
     latest = {events[-1:] for events in present}
     kept = [events for events in versions.histories(path).values() if events[-1:] not in latest]
-    listed: dict[Event, Version] = {}
-    before: Sequence[Event] = ()
+    listed: dict[HistoryEntry, Version] = {}
+    before: Sequence[HistoryEntry] = ()
     for events in (*kept, *present):
         if events and (last := events[-1]) not in listed:
             changes = _parted(events, before) or events[-1:]
@@ -295,8 +297,8 @@ class Reverted(NamedTuple):
 
     stored: Stored
     version: int
-    taken_back: list[Event]
-    brought_back: list[Event]
+    taken_back: list[HistoryEntry]
+    brought_back: list[HistoryEntry]
 
 
 def revert(path: Path, to: int | str | None = None, source: str | None = None) -> Reverted:
@@ -312,7 +314,7 @@ def revert(path: Path, to: int | str | None = None, source: str | None = None) -
         if not (target or previous.is_file()):
             raise PerdureError(f"{path} has no previous version to go back to ({previous.name}).")
         target = target or load(previous).state
-        event = Event.now("revert", f"to version {target.version}", source)
+        event = HistoryEntry.now("revert", f"to version {target.version}", source)
         after = apply(target, Replace(target, event=event), as_released=True)
         stored = _write(path, after, notes, events, 0)
     brought_back = _parted(target.history, events) if events else []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from perdure.core.state import Event
+from perdure.core.state import HistoryEntry
 from perdure.errors import PerdureError
 from perdure.storage import beside, copy_access, duplicate, previous_version
 from perdure.store import model_file
@@ -32,7 +32,7 @@ class Version:
     number: int
     time: str
     source: str
-    changes: Sequence[Event]
+    changes: Sequence[HistoryEntry]
 
 
 def _folder(model: Path) -> Path:
@@ -45,7 +45,7 @@ def _numbered(model: Path) -> list[tuple[int, int, Path]]:
     return sorted((int(file.name[:9]), file.stat().st_mtime_ns, file) for file in files)
 
 
-def histories(model: Path) -> dict[Path, tuple[Event, ...]]:
+def histories(model: Path) -> dict[Path, tuple[HistoryEntry, ...]]:
     """Of each kept version that can be read, oldest first."""
     found = {}
     for path in [*(file for _, _, file in _numbered(model)), previous_version(model)]:

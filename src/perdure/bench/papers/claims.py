@@ -9,7 +9,7 @@ import numpy as np
 
 from perdure.bench.metrics import Interval
 from perdure.bench.papers.presets import read_packaged
-from perdure.bench.report.markup import Table
+from perdure.bench.report.markup import PrintedTable
 from perdure.bench.report.summary import Row
 from perdure.bench.report.tables import METRIC_TITLES, number_format
 
@@ -67,7 +67,7 @@ def claims() -> list[Claim]:
     return [Claim(**entry) for entry in tomllib.loads(read_packaged("claims.toml"))["claims"]]
 
 
-def claims_table(rows: Sequence[Row]) -> Table | None:
+def claims_table(rows: Sequence[Row]) -> PrintedTable | None:
     """A verdict on each claim that the rows can test, or None if they test none."""
     lines = []
     for claim in claims():
@@ -83,7 +83,7 @@ def claims_table(rows: Sequence[Row]) -> Table | None:
             evidence = "; ".join(_evidence(claim, *key, alike) for key, alike in leads.items())
             lines.append([str(claim.paper), claim.text, verdict, evidence])
     header = ["Paper", "Claim", "Verdict", "Paired differences (and how many support it)"]
-    return Table(header, lines, len(header), RULE) if lines else None
+    return PrintedTable(header, lines, len(header), RULE) if lines else None
 
 
 def _evidence(claim: Claim, data: str, metric: str, leads: Sequence[Interval]) -> str:

@@ -18,7 +18,7 @@ def read_packaged(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Part:
+class PresetPart:
     """One experiment of a preset.
 
     Attributes:
@@ -50,7 +50,7 @@ class Preset:
     data: list[str] = field(default_factory=list)
     traces: list[dict[str, Any]] = field(default_factory=list)
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[PresetPart]:
         protocols = tomllib.loads(read_packaged("protocols.toml"))
         for entry in self.experiments:
             shared = protocols["every"] | protocols.get(entry.get("like", ""), {}) | entry
@@ -61,9 +61,9 @@ class Preset:
             for change in changes:
                 keys = shared | change
                 own = {k: keys.pop(k) for k in _NOT_EXPERIMENTS_KEYS if k in keys}
-                yield Part(keys.pop("title").format(**keys), keys, **own)
+                yield PresetPart(keys.pop("title").format(**keys), keys, **own)
 
-    def published(self, part: Part, method: str, head: str) -> dict[str, float]:
+    def published(self, part: PresetPart, method: str, head: str) -> dict[str, float]:
         """The published figures for one of a part's settings, if there are any."""
         if self.paper is None:
             return part.published

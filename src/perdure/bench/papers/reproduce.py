@@ -8,7 +8,7 @@ from typing import Any
 from perdure.bench.data.dataset import Dataset
 from perdure.bench.extractor import PAPER_EPOCHS
 from perdure.bench.papers.data import PaperData
-from perdure.bench.papers.presets import Part, Preset, presets
+from perdure.bench.papers.presets import Preset, PresetPart, presets
 from perdure.bench.papers.traces import trace_of
 from perdure.bench.report.summary import write_summary
 from perdure.bench.results import ResultFolder
@@ -171,7 +171,7 @@ class _PresetRunner:
             keys |= {"classes_per_task": None, "tasks": min(QUICK_TASKS, dataset.n_classes // 2)}
         return keys
 
-    def _tuned(self, part: Part, experiment: Experiment, dataset: Dataset) -> list[Group]:
+    def _tuned(self, part: PresetPart, experiment: Experiment, dataset: Dataset) -> list[Group]:
         """The search for each head's rate, and then the heads at the rates that won."""
         search = dict(part.search or {})
         rates = search.pop("lr")

@@ -34,7 +34,7 @@ _ACROSS_ONE, _ACROSS_BOTH = 50, 102
 
 
 @dataclass(frozen=True)
-class Table:
+class PrintedTable:
     """Cells of plain text. The first `names` columns are words, and the others are figures.
 
     `best` holds the row and the column of each cell to set in bold. `above` has a
@@ -195,7 +195,7 @@ class Page:
     def heading(self, title: str) -> None:
         self._parts.append(f"<h3>{html.escape(title)}</h3>")
 
-    def table(self, table: Table) -> None:
+    def table(self, table: PrintedTable) -> None:
         self._parts.append(table.html())
 
     def picture(self, png: bytes, description: str) -> None:

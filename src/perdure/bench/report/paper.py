@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from perdure.bench.report.markup import Table
+from perdure.bench.report.markup import PrintedTable
 from perdure.bench.report.naming import Names, differing, general_settings, listed, title_of
 from perdure.bench.report.summary import ALL_ROWS, Row
 from perdure.bench.report.tables import METRIC_TITLES, PERCENTAGES, figure, leaders, remarks
@@ -43,7 +43,7 @@ def memory_order(kept: str) -> tuple[bool, int, str]:
 
 def paper_table(
     rows: Sequence[Row], down: Sequence[str], across: Sequence[str], metric: str, sd: bool = False
-) -> Table:
+) -> PrintedTable:
     """One `metric`, with the facets `down` as the table's rows and `across` as its columns.
 
     Every row has its cell: whatever else tells two rows apart goes into their names.
@@ -91,7 +91,7 @@ def paper_table(
     caption += ["Memory is the examples kept in all."] * any(row.kept != "0" for row in rows)
     caption += remarks(rows, sd, bool(best))
     label = "tab:" + "-".join(re.findall(r"[a-z0-9]+", metric.lower()))
-    return Table(header, cells, len(down), " ".join(caption), best, above, label)
+    return PrintedTable(header, cells, len(down), " ".join(caption), best, above, label)
 
 
 def _facet_values(rows: Sequence[Row], facets: Sequence[str]) -> dict[str, list[str]]:

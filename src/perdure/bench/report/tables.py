@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from perdure.bench.metrics import Interval
-from perdure.bench.report.markup import Table
+from perdure.bench.report.markup import PrintedTable
 from perdure.bench.report.naming import Names, differing, listed, title_of
 from perdure.bench.report.summary import ALL_ROWS, UNKNOWN, Row, known_method
 
@@ -40,7 +40,7 @@ MARKS = {
 }
 
 
-def table_of(rows: Sequence[Row], sd: bool = False) -> Table:
+def table_of(rows: Sequence[Row], sd: bool = False) -> PrintedTable:
     """A line for each row. What is the same for all of them is said once, in the caption.
 
     With `sd`, ± is the standard deviation over seeds.
@@ -78,7 +78,7 @@ def table_of(rows: Sequence[Row], sd: bool = False) -> Table:
         columns["Diverged"] = [f"{r.diverged} of {len(r.seeds)}" * bool(r.diverged) for r in rows]
     cells = [list(line) for line in zip(*columns.values(), strict=True)]
     caption = [names.shared(), *_on_leads_and_code(rows, sd), *remarks(rows, sd, bool(best))]
-    return Table(list(columns), cells, words, " ".join(caption), frozenset(best))
+    return PrintedTable(list(columns), cells, words, " ".join(caption), frozenset(best))
 
 
 def main_metric(rows: Sequence[Row]) -> str:

@@ -35,7 +35,7 @@ MOST_POINTS = 1000
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contender:
     """One row of the table to come: a head and a method, with the values to try for them."""
 
     experiment: Experiment
@@ -133,16 +133,16 @@ class Study:
             experiment, evaluate="seen" if self.metric.startswith("avg") else "final", **keys
         )
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[Contender]:
         made = set()
         for variant, head in product(self.experiment.variants(), self.experiment.heads):
             methods = [variant.method]
             one = replace(self.experiment, heads=[head], methods=methods, memory=(), baseline=None)
-            entry = Entry(one, self._grid_of(variant), variant)
+            entry = Contender(one, self._grid_of(variant), variant)
             learners = [entry.at(choice).learners()[0] for choice in entry.choices()]
             if all(learner == learners[0] for learner in learners[1:]):
                 fixed = entry.at(entry.choices()[0])
-                entry = Entry(fixed, {}, replace(variant, method=fixed.variants()[0].method))
+                entry = Contender(fixed, {}, replace(variant, method=fixed.variants()[0].method))
             if (row := (str(entry), id(head))) not in made:  # A closed form takes no method.
                 made.add(row)
                 yield entry
@@ -229,7 +229,7 @@ def tune_into(
 def _search(
     folder: ResultFolder,
     study: Study,
-    entries: list[Entry],
+    entries: list[Contender],
     dataset: Dataset,
     resources: Resources,
     progress: Progress,
@@ -261,7 +261,7 @@ def _merit_of(result: Result, metric: str = "acc") -> float:
     return float(np.nan_to_num(result.by_seed() if np.isnan(by_seed).all() else by_seed).mean())
 
 
-def _edges(entry: Entry, won: Mapping[str, Any]) -> Iterator[str]:
+def _edges(entry: Contender, won: Mapping[str, Any]) -> Iterator[str]:
     for name, values in entry.grid.items():
         if len(set(values)) > 1 and all(type(value) in (int, float) for value in values):
             for end, value in (("lowest", min(values)), ("highest", max(values))):

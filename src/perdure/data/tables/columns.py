@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perdure.data.description import Column, InputDescription, Role
+from perdure.data.description import TEXT_NAMES, InputDescription, Role
 from perdure.data.labels import row_weights
 from perdure.data.numerals import NumberReader
 from perdure.data.options import ROLE_OPTIONS
@@ -25,9 +25,9 @@ from perdure.data.rows import (
     rows_at_once,
     wanted_rows,
 )
-from perdure.data.tables.labelling import Labelling
+from perdure.data.tables.labelling import LabelColumns
 from perdure.data.tables.roles import LEAKING, inferred_roles, matched_roles, picture_finder, shown
-from perdure.data.tables.table import TEXT_NAMES, PictureCell, Table, TableFile, find_table
+from perdure.data.tables.table import PictureCell, Table, TableFile, find_table
 from perdure.errors import PerdureError, PerdureWarning, listed
 from perdure_runtime.cells import column_key, is_number
 
@@ -61,13 +61,6 @@ def open_table(readings: Sequence[TableFile], request: Request) -> Source:
     )
 
 
-def main_text(inputs: Sequence[Column]) -> Column | None:
-    """The text column that stands for a whole row where texts are given alone."""
-    texts = [column for column in inputs if column.role == "text"]
-    texts = [column for column in texts if column_key(column.name) in TEXT_NAMES] or texts
-    return texts[0] if len(texts) == 1 else None
-
-
 class _TableReader:
     """Settles the use of each column, and then reads the rows.
 
@@ -90,7 +83,7 @@ class _TableReader:
         taken = {at for at in (self.weight, self.id) if at is not None}
         is_read, labelling = request.label_use != "ignored", None
         if is_read or not remembered or request.options.label:
-            labelling = Labelling(table, request, taken)
+            labelling = LabelColumns(table, request, taken)
             taken |= labelling.positions
         label = labelling.name if labelling else None
         has_labels = labelling and (labelling.positions or request.labels is not None)
@@ -326,7 +319,7 @@ def _remembered(
             )
     present = [column for column, at in zip(columns, found, strict=True) if at is not None]
     missing = [repr(column.name) for column, at in zip(columns, found, strict=True) if at is None]
-    if missing and present == [main_text(columns)]:
+    if missing and present == [known.main_text]:
         for name in missing:
             request.columns_said.add(TEXTS_ALONE, name)
     elif missing:

@@ -20,7 +20,7 @@ _LABEL_STUDIO_NAMES = ("choice", "choices", "sentiment", "taxonomy")
 """What its templates call the answer."""
 
 
-class Labelling:
+class LabelColumns:
     """The labels of one table.
 
     Args:

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
+from perdure.data.description import TEXT_NAMES
 from perdure.data.labels import chosen_names
 from perdure.data.limits import MAX_JSON_CHARACTERS, MAX_LINE_CHARACTERS
 from perdure.data.rows import Request
@@ -16,7 +17,6 @@ from perdure.data.tables.delimited import DataFile, TextFile
 from perdure.data.tables.table import (
     LABEL_NAMES,
     NAMES_ROW,
-    TEXT_NAMES,
     Lines,
     TableFile,
     expected_keys,

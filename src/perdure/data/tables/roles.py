@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from perdure.data.description import ENCODED_ROLES, InputDescription, Role
+from perdure.data.description import ENCODED_ROLES, TEXT_NAMES, InputDescription, Role
 from perdure.data.folders import PictureFinder
 from perdure.data.labels import SPREADSHEET_ERROR, spelling_key
 from perdure.data.pictures import has_picture_suffix, unreadable
 from perdure.data.rows import Notices, Rows
-from perdure.data.tables.table import TEXT_NAMES, PictureCell, Table, count_words
+from perdure.data.tables.table import PictureCell, Table, count_words
 from perdure.errors import PerdureError, listed
 from perdure_runtime.cells import category_key, column_key, is_empty, is_number
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from perdure.data.description import InputDescription
+from perdure.data.description import TEXT_NAMES, InputDescription
 from perdure.data.limits import MAX_CELL_CHARACTERS, MAX_FEATURES, check_cell, check_features
 from perdure.data.options import COLUMN_OPTIONS
 from perdure.data.pictures import Picture, is_picture, picture_name
@@ -32,7 +32,6 @@ NumberedCells = tuple[np.ndarray, Cells]
 """Consecutive rows: their numbers, and a cell for each name in the header."""
 
 LABEL_NAMES = ("label", "labels", "class", "category", "target", "intent")
-TEXT_NAMES = ("text", "sentence", "utterance")
 NAMES_ROW = -1
 """The number of the header, where it is no row of the data."""
 

@@ -6,9 +6,10 @@ from itertools import islice
 from typing import Any
 from xml.parsers import expat
 
+from perdure.data.description import TEXT_NAMES
 from perdure.data.rows import Request
 from perdure.data.tables.delimited import DataFile
-from perdure.data.tables.table import LABEL_NAMES, TEXT_NAMES, Lines, TableFile, expected_keys
+from perdure.data.tables.table import LABEL_NAMES, Lines, TableFile, expected_keys
 from perdure.errors import PerdureError, PerdureWarning, listed, unknown
 from perdure_runtime.cells import cell_text, column_key
 

@@ -110,7 +110,7 @@ def trust(names: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Cosine:
+class CosineReadout:
     """The solved readout. Arrays have a row for each output, and zeros where none is `known`.
 
     Attributes:
@@ -131,7 +131,7 @@ class Cosine:
     between: np.ndarray | None
 
     @classmethod
-    def of(cls, fit: Fit, named: bool, probe: slice) -> "Cosine":
+    def of(cls, fit: Fit, named: bool, probe: slice) -> "CosineReadout":
         """From a fit whose solution has `Priors.given`. Names are judged in the columns `probe`."""
         counts, mean, solution = fit.counts, fit.scatter.mean, fit.solution
         raw = Basis(fit.class_sums - counts[:, None] * mean, mean, mean, None)

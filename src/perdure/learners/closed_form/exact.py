@@ -13,7 +13,7 @@ import numpy as np
 from perdure.errors import PerdureError, unknown
 from perdure.learners.base import Examples, Learner, Problem, Tensors, whole_number
 from perdure.learners.closed_form import calibration, cosine, pool, ridge
-from perdure.learners.closed_form.cosine import Cosine
+from perdure.learners.closed_form.cosine import CosineReadout
 from perdure.learners.closed_form.features import SQUARE_WIDTH, RandomLayer, default_width
 from perdure.learners.closed_form.priors import Priors
 from perdure.learners.closed_form.readout import (
@@ -147,7 +147,7 @@ class ExactLearner(SummingLearner):
         self.priors = Priors()
         self._probed: np.ndarray | None = None
         self._warm, self._stays_ready = ridge.WarmStart(), False
-        self._renewal: tuple[Future[ExactLearner], tuple[ridge.Change, ...]] | None = None
+        self._renewal: tuple[Future[ExactLearner], tuple[ridge.RowUpdate, ...]] | None = None
 
     @cached_property
     def layer(self) -> RandomLayer | TableLayer:
@@ -226,7 +226,7 @@ class ExactLearner(SummingLearner):
             self._probed = self._probed + np.dot(sign * probed.T, probed)
         targets = before.centred(self._targets(y), self.counts / before.total, weight)
         moved = np.sqrt(abs(weight) / before.total / self.scatter.total)
-        return self._note(ridge.Change(rows, targets, moved, sign))
+        return self._note(ridge.RowUpdate(rows, targets, moved, sign))
 
     def relabel(self, examples: Examples, to: np.ndarray) -> None:
         """The scatter stays as it is."""
@@ -239,11 +239,11 @@ class ExactLearner(SummingLearner):
             self._count(phi, was, -weight)
             if self._warm.takes(len(phi)):
                 targets = (self._targets(to[rows]) - self._targets(was)) * weight[:, None]
-                self._note(ridge.Change(phi - self.scatter.mean, targets, 0 * weight, 0.0))
+                self._note(ridge.RowUpdate(phi - self.scatter.mean, targets, 0 * weight, 0.0))
             else:
                 self._start_afresh()
 
-    def _note(self, change: ridge.Change) -> None:
+    def _note(self, change: ridge.RowUpdate) -> None:
         self._warm = self._warm.plus(change)
         if self._renewal:
             self._renewal = self._renewal[0], (*self._renewal[1], change)
@@ -391,9 +391,9 @@ class ExactLearner(SummingLearner):
         self._renewal = None
 
     @property
-    def _cosine(self) -> Cosine:
+    def _cosine(self) -> CosineReadout:
         named, probe = self.priors.names is not None, self.layer.probe
-        return self._once("cosine", lambda: Cosine.of(self.fit, named, probe))
+        return self._once("cosine", lambda: CosineReadout.of(self.fit, named, probe))
 
     def _solve(self) -> Scorer:
         known, outputs = self._known, len(self.counts)

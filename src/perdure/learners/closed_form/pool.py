@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from perdure.learners.closed_form.cosine import Cosine
+from perdure.learners.closed_form.cosine import CosineReadout
 from perdure.learners.closed_form.ridge import Fit, Solution
 from perdure.learners.closed_form.scatter import Inverse
 from perdure.learners.closed_form.sums import BLOCK_ROWS, blocks
@@ -37,7 +37,7 @@ def familiarity(novelty: np.ndarray) -> np.ndarray:
 
 def pull(fit: Fit, named: bool, probe: slice, phi: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """What the cosine readout's weights would gain if the float32 rows `phi` were taught too."""
-    plain = Cosine.of(fit, named, probe)
+    plain = CosineReadout.of(fit, named, probe)
     step = OVERSHOOT * weight.sum() / (weight.sum() + FEW)
     scatter, known, weight = fit.scatter, plain.known, POOL_WEIGHT * weight
     for rows in blocks(len(phi), phi.shape[1]):
@@ -47,14 +47,16 @@ def pull(fit: Fit, named: bool, probe: slice, phi: np.ndarray, weight: np.ndarra
     inverse = Inverse.of(scatter, penalty)
     solution = Solution(penalty, inverse, fit.weight).solving(fit.solution.given, scatter.mean)
 
-    def refitted(labels: np.ndarray) -> Cosine:
+    def refitted(labels: np.ndarray) -> CosineReadout:
         counts, sums = fit.counts.copy(), fit.class_sums.copy()
         counts[known] += weight @ labels
         sums[known] += (labels.T * weight).astype(np.float32) @ phi
         solved = inverse.times(sums - counts[:, None] * scatter.mean)
-        return Cosine.of(Fit(replace(solution, weight=solved), scatter, sums, counts), named, probe)
+        return CosineReadout.of(
+            Fit(replace(solution, weight=solved), scatter, sums, counts), named, probe
+        )
 
-    def margins(readout: Cosine) -> np.ndarray:
+    def margins(readout: CosineReadout) -> np.ndarray:
         weights, bias = readout.linear()
         return np.asarray(phi @ weights[known].T.astype(np.float32) + bias[known])
 

@@ -14,7 +14,7 @@ CLASSES_AT_ONCE = 1_024
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class RowUpdate:
     """Rows that were added to the sums (`sign` 1), subtracted (-1) or relabelled (0).
 
     Attributes:
@@ -28,13 +28,15 @@ class Change:
     sign: float
 
 
-def by_sign(changes: Sequence[Change], outputs: int) -> Iterator[Change]:
+def by_sign(changes: Sequence[RowUpdate], outputs: int) -> Iterator[RowUpdate]:
     """The same changes as one block for each sign, with the additions first."""
     for sign in (1.0, 0.0, -1.0):
         if alike := [change for change in changes if change.sign == sign]:
             targets = [padded(change.targets.T, outputs).T for change in alike]
             rows, moved = [one.rows for one in alike], [one.moved for one in alike]
-            yield Change(np.concatenate(rows), np.concatenate(targets), np.concatenate(moved), sign)
+            yield RowUpdate(
+                np.concatenate(rows), np.concatenate(targets), np.concatenate(moved), sign
+            )
 
 
 def padded(values: np.ndarray, outputs: int) -> np.ndarray:
@@ -57,7 +59,7 @@ class Solution:
     given: np.ndarray | None = None
     solved: np.ndarray | None = None
 
-    def after(self, change: Change) -> "Solution":
+    def after(self, change: RowUpdate) -> "Solution":
         """A step of recursive least squares, which costs no factorisation of the scatter."""
         rows = change.rows[:, : len(self.penalty)]
         if not change.sign:
@@ -155,14 +157,14 @@ class WarmStart:
     """The solutions that were last found, and the changes to the sums since then."""
 
     solutions: tuple[Solution, ...] = ()
-    changes: tuple[Change, ...] = ()
+    changes: tuple[RowUpdate, ...] = ()
 
     def takes(self, rows: int) -> bool:
         """Whether updating by these further rows will still be cheaper than solving afresh."""
         waiting = rows + sum(len(change.rows) for change in self.changes)
         return bool(self.solutions) and waiting <= len(self.solutions[-1].penalty) // 4
 
-    def plus(self, change: Change) -> "WarmStart":
+    def plus(self, change: RowUpdate) -> "WarmStart":
         return replace(self, changes=(*self.changes, change))
 
     def regrouped(self, pool: Callable[[np.ndarray], np.ndarray]) -> "WarmStart":
