@@ -1,6 +1,7 @@
 """What the releases stored, measured and documented still holds. The pins never change.
 
 `models` and the figures are from commit 1098625. `served` and the programs are from d1c35de.
+`format-3` has a model file, a journal and a bundle of version 0.3.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import perdure_runtime
 from perdure import Model, PerdureError
 from perdure.store import journal, stored
 from released.cases import DATA, HERE, MODELS, RUNS, figures, lesson
@@ -131,3 +133,28 @@ def test_unknown_rows_are_undone_only_by_force_and_only_once(served):
         model.undo(*row, force=True, **READING)
     with pytest.raises(PerdureError, match="never taught for 'other'"):
         model.undo(["my cafe", "money"], ["other"] * 2, force=True, **READING)
+
+
+def test_format_3_keeps_its_answers_its_record_and_its_versions(tmp_path, monkeypatch):
+    """It has names, a pool, a listed class, and four changes in a journal of the second format."""
+    monkeypatch.chdir(shutil.copytree(HERE / "format-3", tmp_path / "kept"))
+    pinned, pool = json.loads(Path("answers.json").read_text()), HERE / "served" / "pool.csv"
+    bundled = perdure_runtime.load("bundle").predict_proba(pool.read_text().splitlines()[1:])
+    np.testing.assert_allclose(bundled, pinned["probabilities"], atol=1e-3)
+    assert [version.number for version in Model.history("model.perdure")] == [1, 2, 3, 4, 5, 6]
+    for _ in range(2):
+        model = Model.load("model.perdure")
+        assert model.info()["classes"] == pinned["classes"] == {"cafe": 1, "card": 4, "funds": 2}
+        found = model.predict_proba(pool, **READING)
+        np.testing.assert_allclose(found, pinned["probabilities"], atol=1e-3)
+        taught = [row[1:] for row in model.labels(pool, **READING) if row.label]
+        assert [(label, by, was) for label, _, by, _, was in taught] == [
+            ("cafe", "agent-8", "funds"),
+            ("card", "agent-7", None),
+        ]
+        model.save("model.perdure")
+    report = model.learn(
+        ["my cafe", "money transfer", "cafe"], ["card", "money", "cafe"], **READING
+    )
+    assert (report.relabelled, report.known, report.new) == (1, 1, 1)
+    assert Model.revert("model.perdure", to=1).classes == ["card"]
