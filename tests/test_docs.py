@@ -70,7 +70,7 @@ def test_the_example_study_runs(tmp_path, monkeypatch):
     (study,) = blocks(ROOT / "docs" / "reference" / "experiments.md", "toml")
     Path("study.toml").write_text(study)
     perdure_command("perdure run study.toml --seeds 1", monkeypatch)
-    assert len(Path("results/summary.csv").read_text().splitlines()) == 1 + 9
+    assert len(Path("results/summary.csv").read_text().splitlines()) == 1 + 2 * 3 * 2 + 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

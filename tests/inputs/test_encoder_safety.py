@@ -75,6 +75,7 @@ def test_an_architecture_that_brings_its_own_code_is_refused(tmp_path, text_mode
     ],
 )
 def test_a_setting_that_leads_to_code_is_refused(text_model, file, settings):
+    read_text(text_model)  # The sound encoder's copy must not stand in for the changed one.
     change(text_model / file, **settings)
     with pytest.raises(PerdureError, match="Refused the encoder"):
         read_text(text_model)

@@ -20,6 +20,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
 _SETTINGS = (
     "config.json",
+    "adapter_config.json",  # So that an adapter beside known weights is not taken for those.
     "model.safetensors.index.json",
     "preprocessor_config.json",
     "processor_config.json",

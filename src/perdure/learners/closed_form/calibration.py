@@ -93,7 +93,8 @@ def sharpness(fit: Fit, classes: int, trusted: float, has_pool: bool) -> float:
     # With one example to a class, or none, the sums cannot tell how hard the problem is.
     told = max(1 - classes / max(fit.examples, 1), 0)
     signal = np.clip(signal_and_noise(fit)[0], 0.35 * trusted, 1)
-    doubt = min(0.05, 0.5 * (1 - told))  # If many examples show no signal, there is none.
+    # The ridge understates a weak signal. But if many examples show none, there is none.
+    doubt = min(0.05, 0.5 * (1 - told) + signal / 3)
     earned = 0.07 + 0.12 * np.log(classes) + (0.6 * told + 1 / classes) * np.log(signal + doubt)
     # Among hundreds of classes the ridge shows little signal even where the cosine is sure.
     crowded = max(classes / 100, 1) ** (0.27 * (1 - signal))
