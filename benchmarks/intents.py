@@ -77,14 +77,34 @@ def scored(data: Splits, model: Model, started: float) -> Figures:
     return [100 * result.accuracy, seconds, result.calibration_error, size]
 
 
-def perdure(data: Splits, lesson: Lesson, names: bool = True, pool: bool = False) -> Figures:
+def perdure(
+    data: Splits, lesson: Lesson, names: bool = True, unlabelled: list[str] | None = None
+) -> Figures:
     data.features()
-    model, unlabelled = Model(), data.read("train")[0] if pool else None
+    model = Model()
     started = time.process_time()
     if lesson[0]:
         model.learn(*lesson, names=names, pool=unlabelled)
     else:
         model.learn(classes=data.classes, pool=unlabelled)
+    return scored(data, model, started)
+
+
+def skewed_pool(data: Splits) -> list[str]:
+    """Each class keeps a share of its rows, which falls evenly in the logarithm from 1 to 1/20."""
+    random = np.random.default_rng(0)
+    shares = random.permutation(np.geomspace(1, 1 / 20, len(data.classes)))
+    kept = dict(zip(data.classes, shares, strict=True))
+    rows = zip(*data.read("train"), strict=True)
+    return [text for text, label in rows if random.random() < kept[label]]
+
+
+def half_taught(data: Splits, lesson: Lesson, pool: bool = False) -> Figures:
+    """Every other class is taught and tested. The pool still holds them all."""
+    data.features()
+    rows = [row for row in zip(*lesson, strict=True) if row[1] in data.classes[::2]]
+    model, started = Model(), time.process_time()
+    model.learn(*map(list, zip(*rows, strict=True)), pool=data.read("train")[0] if pool else None)
     return scored(data, model, started)
 
 
@@ -133,7 +153,11 @@ def jobs(data: Splits, with_setfit: list[str]) -> Iterator[tuple[str, Callable[[
             contenders["perdure, no names"] = partial(perdure, names=False)
             contenders["logistic regression"] = logistic_regression
         if shots in ("0", "5", "10"):
-            contenders["perdure, with a pool"] = partial(perdure, pool=True)
+            contenders["perdure, with a pool"] = partial(perdure, unlabelled=data.read("train")[0])
+        if shots in ("5", "10"):
+            contenders["perdure, a skewed pool"] = partial(perdure, unlabelled=skewed_pool(data))
+            contenders["half the classes"] = half_taught
+            contenders["half the classes, with a pool"] = partial(half_taught, pool=True)
         if f"{data.folder.name}:{shots}" in with_setfit:
             contenders["SetFit"] = setfit
         for name, contender in contenders.items():
