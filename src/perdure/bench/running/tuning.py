@@ -223,7 +223,8 @@ def tune_into(
         return table
     keys = list(dict.fromkeys(key for group in searched for key in group.keys))
     title = f"{searched[0].title}: the search"
-    return [replace(searched[0], title=title, keys=keys, is_search=True), *table]
+    names = {key: name for group in searched for key, name in group.names.items()}
+    return [replace(searched[0], title=title, keys=keys, names=names, is_search=True), *table]
 
 
 def _search(
@@ -249,6 +250,8 @@ def _search(
         (result,) = folder.results(group)
         if (merit := _merit_of(result, study.metric)) > best[n]:
             winners[n], best[n] = choice, merit
+        if result.settings["method"] and (name := entries[n].variant.name):
+            group.names[group.keys[0]] = name
     return winners, groups
 
 
