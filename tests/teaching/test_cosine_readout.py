@@ -107,6 +107,21 @@ def test_confidence_falls_as_novelty_rises_and_the_same_class_wins():
     assert np.array_equal(learner.logits(x).argmax(1), learner.margins(x).argmax(1))
 
 
+def test_a_distinct_class_does_not_make_its_untaught_lookalikes_familiar():
+    """Twenty classes share a theme, so their prototypes are short. The other five stand alone."""
+    random = np.random.default_rng(0)
+    centres = np.vstack([CENTRES[39] + 0.5 * CENTRES[:20], CENTRES[20:25]])
+    lookalikes = centres[20:] + 0.7 * CENTRES[25:30]
+
+    def around(centres, count):
+        return random.normal(np.repeat(centres, count, 0), 0.5)
+
+    learner = learnt(around(centres, 30), np.repeat(np.arange(25), 30))
+    familiar, new = learner.novelty(around(centres, 20)), learner.novelty(around(lookalikes, 50))
+    assert (new[:, None] > familiar).mean() > 0.9
+    close(reloaded(learner).novelty(lookalikes), learner.novelty(lookalikes), 1e-5)
+
+
 @pytest.mark.parametrize("head", ["exact:width=200", "exact:width=200,readout=ridge"])
 def test_a_new_label_gives_the_model_that_had_it_from_the_start(head):
     x, y = rows([30, 30, 2])

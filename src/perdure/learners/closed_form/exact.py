@@ -455,7 +455,11 @@ class ExactLearner(SummingLearner):
             return novelty
         signal = max(calibration.signal_and_noise(self.fit)[0], 0)
         signal *= self.scatter.total > known.sum()
-        return novelty.with_margins(signal, 0.03 + 0.45 * (1 - signal) ** 2)
+        readout, solved = self._scorer, self._cosine
+        assert isinstance(readout, Readout)
+        peaks = cosine.dots(readout.weight, solved.prototypes) + readout.weight @ solved.centre
+        peaks = np.maximum(peaks + readout.bias, 0.1)
+        return novelty.with_margins(signal, 0.03 + 0.45 * (1 - signal) ** 2, peaks)
 
     # Leaving rows out
 

@@ -1,6 +1,6 @@
 """What a closed-form learner has solved: from features to logits, and to novelty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -103,12 +103,15 @@ class Novelty:
         usual: the squared distance that is expected of an unseen row of a taught class, and
             the same for the distance from its margins to the nearest one-hot label.
         powers: the weight of each of those two in a geometric mean.
+        peaks: under the cosine readout, each output's margin at its own prototype, which then
+            stands for its label.
     """
 
     whitener: np.ndarray
     means: np.ndarray
     usual: np.ndarray
     powers: np.ndarray
+    peaks: np.ndarray | None = None
 
     @classmethod
     def of_sums(
@@ -158,11 +161,13 @@ class Novelty:
         whitened = means @ transform if full else means * transform
         return cls(transform, whitened, np.array([unseen + guess, 1.0]), np.array([1.0, 0.0]))
 
-    def with_margins(self, signal: float, usual: float) -> "Novelty":
+    def with_margins(
+        self, signal: float, usual: float, peaks: np.ndarray | None = None
+    ) -> "Novelty":
         """Many classes crowd their space, and then a row's margins tell more than its distance."""
         share = np.clip(1.25 * signal, 0, 1) * len(self.means) / (len(self.means) + 8)
         both = np.array([self.usual[0], np.clip(usual, 0.05, 1)])
-        return Novelty(self.whitener, self.means, both, np.array([1 - share, share]))
+        return replace(self, usual=both, powers=np.array([1 - share, share]), peaks=peaks)
 
     def distance(self, z: Array) -> Array:
         """For each row of `z`, as a multiple of the usual one."""
@@ -171,20 +176,27 @@ class Novelty:
         # The added 1 steadies the ratio where a few columns make the distance erratic.
         return (np.maximum((z * z).sum(1) + nearest, 0.0) + 1) / float(self.usual[0] + 1)
 
-    def __call__(self, distance: Array, margins: Array, rule: int) -> Array:
+    def __call__(self, distance: Array, margins: Array) -> Array:
         """From 0 to 1 for each row, and 0.5 at twice the usual squared distance."""
         level = float(self.powers[0]) * np.log(distance)
         if self.powers[1]:
-            if rule == RELATIVE:  # Only the best of cosines is like a label.
-                margins = np.minimum(margins.max(1), 1.0)[:, None]
-            to_label = (margins * margins).sum(1) - 2 * margins.max(1) + 1
-            level = level + float(self.powers[1]) * np.log(
-                0.5 + to_label / float(self.usual[1]) / 2
-            )
+            to_label = self._to_label(margins) / float(self.usual[1])
+            level = level + float(self.powers[1]) * np.log(0.5 + to_label / 2)
         return 1 / (1 + 8 * np.exp(-3 * level))
 
+    def _to_label(self, margins: Array) -> Array:
+        best = margins.max(1)
+        if self.peaks is None:
+            return (margins * margins).sum(1) - 2 * best + 1
+        # A class's own rows also score high for its lookalikes, so the runner-up counts little.
+        is_best = margins == best[:, None]
+        peak = np.where(is_best, self.peaks, 0.0).max(1)
+        short = 1 - np.minimum(best / peak, 1.0)
+        rival = np.where(is_best, 0.0, margins).max(1) / peak
+        return short * short + 0.07 * rival * rival
+
     def state(self) -> dict[str, np.ndarray]:
-        return {f"novelty.{name}": value for name, value in vars(self).items()}
+        return {f"novelty.{name}": v for name, v in vars(self).items() if v is not None}
 
     @classmethod
     def loaded(cls, state: Tensors, size: int) -> "Novelty":
@@ -195,5 +207,7 @@ class Novelty:
             "usual": (2,),
             "powers": (2,),
         }
+        if "novelty.peaks" in state:
+            shapes["peaks"] = state["counts"].shape
         require_layout(state, {f"novelty.{n}": ("float64", shape) for n, shape in shapes.items()})
         return cls(**{name: state[f"novelty.{name}"] for name in shapes})

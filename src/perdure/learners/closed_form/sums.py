@@ -294,7 +294,7 @@ class SummingLearner(Learner):
         novelty = self._novelty
         distance = novelty.distance(phi[:, self.layer.probe] if self.layer else phi)
         logits = logits * damping(distance) if scorer.rule else logits
-        return logits, novelty(distance, margins, scorer.rule) if with_novelty else None
+        return logits, novelty(distance, margins) if with_novelty else None
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         # An experiment also scores a learner before its first task.
