@@ -135,7 +135,9 @@ class Model(Reviewer):
             replies: the file that keeps what it said, so that a later call pays for no row again.
         """
         drop = allowed_drop(max_drop, check)
-        declared = {} if classes is None else priors.read_classes(classes)
+        # The reading flags are for the first of the data, the pool and the classes.
+        encoding = reading.get("encoding") if data is None and pool is None else None
+        declared = {} if classes is None else priors.read_classes(classes, encoding)
         if teacher or teacher_model or budget is not None:
             asked = Teacher(teacher, teacher_model, budget)
             if data is None or labels is not None or pool is not None:

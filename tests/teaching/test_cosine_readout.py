@@ -133,6 +133,14 @@ def test_a_new_label_gives_the_model_that_had_it_from_the_start(head):
     close(learner.logits(x), learnt(x, to, head=head).logits(x))
 
 
+def test_names_work_where_all_of_an_encoders_vectors_point_one_way():
+    """Some encoders give any two texts a cosine of 0.8. Only two of the classes have examples."""
+    shared, (unseen, truth) = 4 * CENTRES[39], rows([30] * 8, 1, 1)
+    x, y = rows([2, 2], spread=1)
+    learner = learnt(x + shared, y, CENTRES[:8] + shared)
+    assert accuracy(learner, unseen + shared, truth) > 0.9
+
+
 def test_names_alone_make_a_model_and_fade_as_examples_come():
     unseen = rows([30] * 30, 1)
     assert accuracy(learnt(names=NAMES[:30]), *unseen) > 0.35

@@ -224,15 +224,19 @@ def answers_for(
     min_confidence: float | None = None,
     novelty: bool = False,
 ) -> Answers:
-    """With the stored thresholds, unless `min_confidence` replaces them."""
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise PerdureError(f"The least confidence runs from 0 to 1, unlike {min_confidence}.")
     if top < 1:
         raise PerdureError(f"top must be at least 1, not {top}.")
-    stored, top = state.calibration, min(top, len(state.predicted))
+    top = min(top, len(state.predicted))
+    return Answers(state, source, top, *thresholds(state, min_confidence), novelty)
+
+
+def thresholds(state: State, min_confidence: float | None) -> tuple[float, float]:
+    """The least confidence and the most novelty: those stored, or `min_confidence` for both."""
     if min_confidence is None:
-        return Answers(state, source, top, stored.min_confidence, stored.max_novelty, novelty)
-    return Answers(state, source, top, min_confidence, 1.0, novelty)
+        return state.calibration.min_confidence, state.calibration.max_novelty
+    return min_confidence, 1.0
 
 
 def for_every_row(

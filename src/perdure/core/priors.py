@@ -1,5 +1,6 @@
 """What a model learns without labels: its classes' names and descriptions, and a pool of inputs."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,31 +9,27 @@ import numpy as np
 from perdure.core.changes import Describe, Pool
 from perdure.core.lessons import Sheet
 from perdure.core.state import HistoryEntry, State
-from perdure.data.labels import label_text
+from perdure.data.labels import label_text, plain_values
 from perdure.data.options import ReadOptions
-from perdure.data.rows import UNSURE, Request, Source
-from perdure.data.sources import read_source
+from perdure.data.rows import UNSURE, Source
+from perdure.data.sources import read_class_table
 from perdure.encoders.featuriser import open_source
 from perdure.errors import PerdureError
 from perdure.storage import PathLike
-from perdure_runtime.cells import column_key
 
 Classes = PathLike | Mapping[str, str] | Iterable[str]
 MAX_POOL_ROWS = 20_000
 
 
-def read_classes(classes: Classes) -> dict[str, str]:
+def read_classes(classes: Classes, encoding: str | None = None) -> dict[str, str]:
     """Each class's description, which may be empty."""
     pairs: list[tuple[Any, Any]]
     if isinstance(classes, Mapping):
         pairs = list(classes.items())
-    elif isinstance(classes, list | tuple | set):
-        pairs = [(name, "") for name in classes]
+    elif isinstance(classes, str | os.PathLike):
+        pairs = list(read_class_table(classes, encoding))
     else:
-        table = read_source(classes, Request(ReadOptions(text="label"), None, "ignored"))
-        keys = [column_key(name) for name in table.header]
-        rows = (dict(zip(keys, x, strict=True)) for part in table.rows() for x in part.cells)
-        pairs = [(row["label"], row.get("description")) for row in rows if row["label"].strip()]
+        pairs = [(name, "") for name in plain_values(classes)]
     declared: dict[str, str] = {}
     for label, description in pairs:
         name, text = label_text(label, "The list of classes"), str(description or "").strip()

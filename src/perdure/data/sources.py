@@ -28,7 +28,7 @@ from perdure.data.folders import (
 from perdure.data.labels import ClassNames
 from perdure.data.limits import check_image_size
 from perdure.data.memory_source import open_in_memory, open_items, open_pictures
-from perdure.data.options import ROLE_OPTIONS
+from perdure.data.options import ROLE_OPTIONS, ReadOptions
 from perdure.data.pictures import PICTURE_SUFFIXES, has_picture_suffix, unreadable_among
 from perdure.data.rows import Cells, Notices, Request, RowLabel, Rows, Source
 from perdure.data.tables.columns import open_table
@@ -36,7 +36,7 @@ from perdure.data.tables.delimited import SEPARATORS, UNPACKERS, DataFile, Delim
 from perdure.data.tables.frames import ParquetFile, parquet_parts
 from perdure.data.tables.records import ArffFile, JsonFile
 from perdure.data.tables.roles import judge, leaking_inputs, picture_finder
-from perdure.data.tables.table import TableFile, find_table
+from perdure.data.tables.table import LABEL_NAMES, TableFile, find_table
 from perdure.data.tables.workbooks import WorkbookFile
 from perdure.errors import PerdureError
 from perdure_runtime.cells import column_key, tidy
@@ -50,6 +50,7 @@ _LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _TEXT_FORMATS = (*SEPARATORS, *_JSON_SUFFIXES, ".arff", *_LIBSVM_SUFFIXES)
 _FORMATS = (*_TEXT_FORMATS, ".parquet", ".xlsx", ".npz")
 _FILES_COUNTED = 1_000
+_CLASSES_AT_ONCE = 1_000
 _LINE_END = re.compile("\r\n?")
 
 
@@ -90,6 +91,28 @@ def read_source(data: Data, request: Request, labels: Any = None, weights: Any =
             part.require_ids()
     source = _as_one(parts) if len(parts) > 1 else parts[0]
     return replace(source, rows=lambda: _checked(source, parts, request))
+
+
+def read_class_table(
+    path: str | os.PathLike[str], encoding: str | None
+) -> Iterator[tuple[str, str]]:
+    """Each class's name and description, from a table that lists classes and not examples."""
+    request = Request(ReadOptions(encoding=encoding), None, "ignored")
+    table = find_table(_readings(_file(_matches(Path(path), None)[0]), request), request)
+    found = [at for name in LABEL_NAMES for at in table.named(name)]
+    described = table.find("description")
+    if not found:
+        raise PerdureError(
+            "A list of classes needs the column 'label', and may have a 'description'. "
+            f"{table.name} has no such column. {table.columns_are()}"
+        )
+    if described is None and len(table.header) > 1:
+        request.notices.add("Read only the labels, for lack of a column 'description'", table.name)
+    for _, cells in table.parts(_CLASSES_AT_ONCE, request.notices):
+        texts = repeat("") if described is None else cells.text(described)
+        pairs = zip(cells.text(found[0]), texts, strict=False)
+        yield from (pair for pair in pairs if pair[0].strip())
+    request.notices.warn()
 
 
 def _files(

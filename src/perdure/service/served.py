@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from perdure.analysis.answers import label_threshold, novelty_or_none
+from perdure.analysis.answers import labels_given, novelty_or_none, thresholds
 from perdure.core.state import State
 from perdure.data.memory_source import Inline
 from perdure.data.rows import Source
@@ -45,17 +45,13 @@ class Scored:
             if not state.multi_label:
                 probabilities = np.maximum(probabilities, np.finfo(float).tiny)
                 probabilities = probabilities / probabilities.sum()
-        least, most = state.calibration.min_confidence, state.calibration.max_novelty
-        if min_confidence is not None:
-            least, most = min_confidence, 1.0
+        limits, novelty = thresholds(state, min_confidence), np.array([self.novelty or 0])
+        given = labels_given(state, probabilities[None], *limits, novelty)
         order = np.argsort(-probabilities, kind="stable")
-        label: Any = names[order[0]]
-        confidence: Any = probabilities[order[0]]
-        if state.multi_label:
-            given = order[probabilities[order] >= label_threshold(least)]
-            label, confidence = [names[at] for at in given], probabilities[given].tolist()
-        elif confidence < least or (self.novelty or 0) > most:
-            label = None
+        label: Any = [names[at] for at in order[: given.sum()]]
+        confidence: Any = probabilities[order[: len(label)]].tolist()
+        if not state.multi_label:
+            label, confidence = next(iter(label), None), probabilities.max()
         return AnswerReply(
             label=label,
             confidence=confidence,

@@ -9,7 +9,7 @@ import numpy as np
 from perdure.learners.base import Tensors, require_layout
 from perdure.learners.closed_form.ridge import Solution, padded
 
-NAME_ORIGIN = 0.1
+NAME_ORIGIN = 0.7
 """The part of the names' mean that rows are expected to share, if there is no pool to tell."""
 
 
