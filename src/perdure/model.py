@@ -304,6 +304,7 @@ class Model(Reviewer):
         With a `source`, or times in ISO 8601, it gives only the rows that were taught by that
         source and within those times.
         """
+        self._settled.require_record()
         span = since and moment(since), until and moment(until, is_end=True)
         rows = self.read(data, None, "ignored", **reading)
         rows.require_ids()

@@ -150,6 +150,7 @@ class Reviewer(Classifier):
             skip = [skip]
         source = self.read(data, None, "ignored", cache=True, **reading)
         state = self._taught if new else self.state_for(source.description)
+        state.require_record()
         reader = self.holding(state)  # It reads by the pool's columns, if it has none yet.
         return suggest(state, source, n, new, (reader.read(x, None, "ignored") for x in skip))
 

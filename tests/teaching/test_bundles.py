@@ -268,6 +268,9 @@ def test_a_bundle_says_which_model_it_is_and_can_be_evaluated(tickets, tmp_path)
         held.learn(records, list("abcb"))
     with pytest.raises(PerdureError, match="only answers"):
         held.save(tmp_path / "m")
+    for needs_the_record in (held.labels, held.suggest):
+        with pytest.raises(PerdureError, match="only answers"):
+            needs_the_record(records)
 
 
 def test_stale_thresholds_are_never_shipped_and_a_new_export_is_noticed(table, tmp_path):

@@ -186,6 +186,9 @@ class State:
         if self.stored_bytes is not None:
             raise PerdureError("This model was loaded only to predict. Load it whole to change it.")
 
+    def require_record(self) -> None:
+        """For what would take every row for an untaught one. Only a bundle has no record."""
+
     # Classes
 
     @cached_property

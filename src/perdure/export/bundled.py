@@ -61,7 +61,7 @@ class BundleState(State):
     bundle: perdure_runtime.Bundle
     encoders: list[Encoder] = field(default_factory=list)
 
-    require_whole = blank = _refuse
+    require_whole = require_record = blank = _refuse
 
     @property
     def version(self) -> int:

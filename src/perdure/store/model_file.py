@@ -285,7 +285,9 @@ def require_file(path: Path) -> None:
     if not path.is_file():
         what = "is not a file" if path.exists() else "does not exist"
         hint = "`perdure learn MODEL DATA` makes one."
-        if previous_version(path).is_file():
+        if path.is_dir():
+            hint = "If it is a bundle, that only answers. Use the model that it was exported from."
+        elif previous_version(path).is_file():
             hint = "`perdure revert` restores its previous version."
         raise PerdureError(f"The model {path} {what}. {hint}")
 
