@@ -1,11 +1,14 @@
 """Fill in the tables of reproduction.md from the CSV files beside this script.
 
-To renew the figures, first copy summary.csv and diagnostics.csv here from `perdure reproduce`.
+    python docs/measured/write_ledger.py [FOLDER ...]
+
+The presets that `perdure reproduce` ran into a FOLDER first replace their rows in those files.
 A row whose `older_code` is True was measured with an earlier release, and its seeds get a mark.
 """
 
 import csv
 import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,6 +124,23 @@ def ledger(page: Path = LEDGER) -> str:
     return GENERATED.sub(lambda found: f"{found[1]}\n{content(found[2])}\n{found[3]}", text)
 
 
+def renew(kept: Path, measured: Path) -> None:
+    with kept.open(encoding="utf-8") as old, measured.open(encoding="utf-8") as new:
+        earlier, rows = list(csv.DictReader(old)), list(csv.DictReader(new))
+    rerun, order = {row["section"] for row in rows}, list(presets())
+    rows += [row for row in earlier if row["section"] not in rerun]
+    rows.sort(key=lambda row: order.index(row["section"]))
+    columns = dict.fromkeys(name for row in earlier + rows for name in row)
+    with kept.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 if __name__ == "__main__":
+    for folder in map(Path, sys.argv[1:]):
+        for name in ("summary.csv", "diagnostics.csv"):
+            if (folder / name).exists():
+                renew(HERE / name, folder / name)
     for page in (LEDGER, SPLIT_TABLES):
         page.write_text(ledger(page), encoding="utf-8")
