@@ -1,7 +1,7 @@
 """Checks `serve --label-studio` against the real Label Studio, with texts and with pictures.
 
-    python -m venv /tmp/studio && /tmp/studio/bin/pip install label-studio
-    python benchmarks/label_studio.py /tmp/studio/bin/label-studio TEXTS.csv PICTURES
+    python -m venv build/studio && build/studio/bin/pip install label-studio
+    python benchmarks/label_studio.py build/studio/bin/label-studio TEXTS.csv PICTURES
 
 TEXTS.csv has the columns `text` and `label`, and PICTURES a folder for each class. Label Studio
 runs on 127.0.0.1, with its analytics, error reports and version check off.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -94,7 +95,7 @@ class Sample:
 
     def watching(self, parts: Iterable[Part]) -> Iterator[Part]:
         for part in parts:
-            labels, were = part.labels or [], list[Any](part.were or [None] * len(part.weights))
+            labels, were = part.labels or [], part.were or repeat(None)
             rows = zip(part.features, labels, were, part.weights.tolist(), strict=False)
             for features, names, was, weight in rows:
                 if names == was:

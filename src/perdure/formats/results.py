@@ -6,9 +6,10 @@ older format needs is in `_upgraded_run`.
 
 import hashlib
 import json
+from collections.abc import Sized
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 
@@ -72,13 +73,14 @@ class Run:
     def __post_init__(self) -> None:
         seeds = len(self.seeds)
         tasks = 1 if self.settings.get("scenario") == "plasticity" else self.settings.get("tasks")
-        optional = [self.anytime, self.class_order, self.shown, self.anytime_end, self.test_rows]
+        needed: list[Sized] = [self.accuracy, *self.class_accuracy.values(), *self.logged.values()]
+        optional: list[Sized] = [self.anytime, self.class_order, self.shown]
+        optional += [self.anytime_end, self.test_rows]
         shapes = {(len(matrix) - 1, len(row)) for matrix in self.accuracy for row in matrix}
         if (
             not self.settings.keys() >= REQUIRED_SETTINGS
             or shapes != {(tasks, tasks)}
-            or {*map(len, [self.accuracy, *self.class_accuracy.values(), *self.logged.values()])}
-            != {seeds}
+            or {*map(len, needed)} != {seeds}
             or not {*map(len, optional)} <= {0, seeds}
         ):
             raise ValueError("The figures do not fit the settings.")
@@ -160,7 +162,7 @@ class _Envelope:
     content: Any = None
 
 
-Stored = TypeVar("Stored", Run, Section)
+Content = TypeVar("Content", bound=Run | Section)
 
 
 def write(path: Path, stored: Run | Section) -> None:
@@ -169,7 +171,7 @@ def write(path: Path, stored: Run | Section) -> None:
     write_atomically(path, json.dumps(document, separators=(",", ":")).encode())
 
 
-def read(path: Path, kind: type[Stored]) -> Stored | None:
+def read(path: Path, kind: type[Content]) -> Content | None:
     """What a file holds, or None if it is cut or damaged, so that it is made again."""
     try:
         envelope = msgspec.convert(json.loads(path.read_bytes()), _Envelope)
@@ -178,7 +180,7 @@ def read(path: Path, kind: type[Stored]) -> Stored | None:
                 return None
             stored = msgspec.convert(envelope.content, kind)
             if isinstance(stored, Run) and envelope.format < 3:
-                return _upgraded_run(stored)
+                return cast(Content, _upgraded_run(stored))
             return stored
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None

@@ -44,7 +44,8 @@ class FrozenBackbone:
     ) -> Dataset:
         """`dataset` with each picture replaced by its features."""
         publisher = published(self.backbone, self.image_size, self.adapt)
-        decides = [dataset.fingerprint, self.description(), publisher and publisher.weights]
+        decides: list[object] = [dataset.fingerprint, self.description()]
+        decides.append(publisher and publisher.weights)
         if self.adapt == "first":
             first = scenario.rows(dataset, seed, 0)
             decides += [seed, first.classes.tolist(), first.train.tolist()]
@@ -62,6 +63,7 @@ class FrozenBackbone:
         name, shape, size = self.backbone, dataset.image_shape, self.image_size
         if self.adapt == "frozen":
             return make_backbone(name, shape, "frozen", size).eval().to(device)
+        assert shape  # `width_of` has refused data that is no pictures.
         first = TaskSequence(scenario, dataset, [seed], device).task(0)
         task = Task(first.y, first.inputs)  # The adapter's training is its own, not the heads'.
         return adapting.adapted(name, task, shape, seed, device, size)
