@@ -16,6 +16,7 @@ from perdure import ContinualClassifier, Model, PerdureError, PerdureWarning
 from perdure.core.calibration import Calibration
 from perdure.core.changes import Calibrate
 from perdure.service import live
+from perdure.service.limits import Refusal
 from perdure.store import journal, stored, versions
 from service.serving import blobs, eventually, numbers_model, post, running
 
@@ -162,6 +163,27 @@ def test_a_backup_that_is_copied_back_is_the_model(is_older, copy, numbers, tmp_
     with pytest.warns(PerdureWarning, match=r"set aside as .*journal\.1"):
         edit(numbers, 8)
     assert (examples(numbers), [x.read_bytes() for x in aside(numbers)]) == (31, [content])
+
+
+@pytest.mark.filterwarnings("ignore:The model's journal")
+@pytest.mark.parametrize("is_older", [False, True])
+@pytest.mark.parametrize("during", ["a lesson", "a fold"])
+def test_a_backup_that_is_moved_into_place_while_the_service_writes_is_the_model(
+    during, is_older, numbers, tmp_path, monkeypatch
+):
+    backup, expected = shutil.copy(numbers, tmp_path / "backup"), examples(numbers)
+    if is_older:
+        edit(numbers, 0)
+    served = Served(numbers).teach(1)
+    with monkeypatch.context() as patch:
+        if during == "a lesson":
+            with pytest.raises(Refusal, match="replaced meanwhile"):
+                served.do(lambda model: (model.learn(*blobs(1, 2, "d")), backup.replace(numbers)))
+        else:
+            patch.setattr(versions, "thin", lambda _: backup.replace(numbers))
+            served.fold()
+    served.teach(3).fold()
+    assert examples(numbers) == served.live.model.info()["examples"] == expected + 1
 
 
 def test_a_services_own_copy_that_is_copied_back_is_the_model(numbers):

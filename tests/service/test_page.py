@@ -321,7 +321,8 @@ def test_no_key_is_lost_while_labels_are_saved(page, path, tmp_path):
         page.goto(str(client.base_url))
         shown(page)
         held = []
-        page.route("**/pool/label", lambda request: held.append(request), times=1)
+        # A route that expired would let the held request go.
+        page.route("**/pool/label", lambda one: one.continue_() if held else held.append(one))
         page.keyboard.type("a\n\nb\n")
         for key in ["ArrowRight", "ArrowRight", "ArrowLeft", *["Enter"] * 9]:
             page.keyboard.press(key)

@@ -290,7 +290,7 @@ def test_explanations_are_those_of_the_command(path, text_encoder):
 def test_an_unchanged_or_calibrated_model_does_not_learn_from_the_pool(path, texts, text_encoder):
     model = Model.load(text_model(path, text_encoder))
     live = LiveModel(path, model, "cpu", False)
-    items = pools.Pool(model.read(texts, None, "ignored"), texts, lambda: True)
+    items = pools.ServedPool(model.read(texts, None, "ignored"), texts, lambda: True)
     training = pools.SelfTraining(live)
     training.renew(items)
     held_out = [f"{word} {n}" for word in ("card", "money") for n in range(15)]

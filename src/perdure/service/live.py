@@ -249,9 +249,11 @@ class LiveModel:
                 notes = {**notes, "receipts": dict([receipt.split(":")])}
             if (after := model.state) and (changes or any(notes.values())):
                 solve(after)
+                if not self._is_untouched(self._stamp()):
+                    raise Refusal(503, "The model's file was replaced meanwhile. Try again.")
                 now = self._stored or Stored(self.path, after, {})
-                self._hold(now.changed(after, changes, notes))
-                self._seen, self._changed_at = self._stamp(), time.monotonic()
+                self._wrote(now.changed(after, changes, notes))
+                self._changed_at = time.monotonic()
         done = Done(result, before, self.model.state, changes, notices)
         for tell in self.on_done if changes else ():
             tell(done)
@@ -270,8 +272,7 @@ class LiveModel:
         def finish() -> None:
             with self._holding(time.monotonic() - LOCK_SECONDS):
                 if self._stored:
-                    self._hold(commit(self._stored))
-                    self._seen = self._stamp()
+                    self._wrote(commit(self._stored))
 
         with self._folding:
             if (now := self._stored) and now.unfolded and not self.read_only:
@@ -281,6 +282,15 @@ class LiveModel:
 
     def _hold(self, now: Stored) -> None:
         self._stored, self.model = now, self.model.holding(now.state)
+
+    def _wrote(self, now: Stored) -> None:
+        self._hold(now)
+        stamp = self._stamp()
+        self._seen = stamp if self._is_untouched(stamp) or now.is_on_disk() else None
+
+    def _is_untouched(self, stamp: tuple[object, ...]) -> bool:
+        """Whoever moves a backup into place takes no lock, so that can happen at any moment."""
+        return self._seen is not None and stamp[0] == self._seen[0]
 
     def _catch_up(self, writes: bool = False) -> None:
         stamp, now = self._stamp(), self._stored  # First, so that a change meanwhile shows later.

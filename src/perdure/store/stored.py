@@ -68,6 +68,14 @@ class Stored:
         position = position.appended(state.version, changes, notes)
         return replace(self._moved_to(state, after), journal=position)
 
+    def is_on_disk(self) -> bool:
+        """Whether the model file is still the one that this wrote, or started its journal on."""
+        with suppress(PerdureError, OSError), model_file.opened(self.path) as file:
+            if self.journal and file.checksum == self.journal.heading.follows:
+                started = self.journal.heading.model_time
+                return not self.unfolded or self.path.stat().st_mtime_ns == started
+        return False
+
     def content(self) -> bytes:
         """One model file that holds all of it. Copied over the model, it follows no journal."""
         return model_file.serialised(self.state, self.notes)
@@ -97,18 +105,20 @@ class Stored:
                 else:
                     versions.make_previous(path)
             staged.close()  # The previous version is replaced first.
-            with model_file.opened(path) as file:
-                rest = now.journal.lines[self.unfolded :]
-                position = journal.started(path, file.checksum, self.journal.end[1], rest)
+            rest = now.journal.lines[self.unfolded :]
+            position = journal.started(path, checksums[path], self.journal.end[1], rest)
             versions.thin(path)
             earlier = now.earlier if now.state.version != self.state.version else None
             return replace(now, journal=position, filed=self.state.version, earlier=earlier)
 
         with suppress(_Abandoned), _saying_what_failed(path), ExitStack() as staged:
+            checksums: dict[Path, str] = {}
             for target, content in contents.items():
                 scratch = staged.enter_context(replacing(target, like=path))
                 scratch.write_bytes(content)
                 flush(scratch)
+                with model_file.opened(scratch) as file:
+                    checksums[target] = file.checksum
             yield commit
             raise _Abandoned  # Whatever has not been put in place is removed.
 
