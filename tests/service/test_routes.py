@@ -2,12 +2,14 @@
 
 import base64
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
+from perdure.encoders import loading
 from perdure.errors import PerdureError
 from perdure.model import Model
 from perdure.service import create_app, live
@@ -449,3 +451,18 @@ def test_the_description_has_every_route(numbers):
     assert {"/predict", "/learn", "/info", "/health", "/pool/label"} <= paths.keys()
     forms = paths["/learn"]["post"]["requestBody"]["content"]
     assert forms.keys() == {"application/json", "multipart/form-data"}
+
+
+def test_an_encoder_that_has_moved_is_served_from_its_new_place(path, text_encoder, tmp_path):
+    old, texts = shutil.copytree(text_encoder, tmp_path / "old"), ["my card", "the money"]
+    expected = Model.load(text_model(path, old))
+    expected.learn(["where is the cafe"], ["cafe"])
+    new = old.rename(tmp_path / "new")
+    loading.forget()
+    with pytest.raises(PerdureError, match="give its place with --encoder"):
+        create_app(path)
+    with running(path, encoder=str(new)) as client:
+        post(client, "/learn", inputs=["where is the cafe"], labels=["cafe"])
+        assert_answers_as(expected, post(client, "/predict", inputs=texts), texts)
+    loading.forget()
+    assert Model.load(path).predict(texts) == ["card", "money"]  # The lesson noted the place.

@@ -1,6 +1,7 @@
 """What a model remembers about its input, so that later data is read in the same way."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -62,6 +63,11 @@ class EncoderIdentity:
     bit_depth: Annotated[int, Meta(ge=8, le=16)] | None = None
     windows: bool = False
     own_colours: bool = False
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether it names a folder that is no longer there."""
+        return os.path.isabs(self.name) and not os.path.isdir(self.name)  # noqa: PTH112, PTH117
 
     def difference(self, other: "EncoderIdentity") -> str | None:
         """Why the two give different features. A copy under another name gives the same ones."""

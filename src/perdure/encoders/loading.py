@@ -126,6 +126,8 @@ def _shared(
         _asked[key(found.identity.name, found.identity.image_size, found.identity)] = found
         if known or found.identity.revision:  # A folder may hold another encoder by next time.
             _asked[asked] = found
+        if known and known.has_moved:  # Once found, it also answers to the name that models hold.
+            _asked[key(known.name, size, found.identity)] = found
         return found
 
 

@@ -100,7 +100,7 @@ def create_app(
         cascade = None
         if not path.is_dir():
             untaught = copy.copy(new) or Model(device=device)
-            live = LiveModel(path, untaught, device, read_only, not is_alone, closed)
+            live = LiveModel(path, untaught, device, read_only, not is_alone, closed, reading)
             monitor.follow(live)
             labelling = Labelling(live, pool, reading, grey) if pool else None
             held_out = HeldOut(live, check, reading, monitor) if check else None

@@ -70,6 +70,7 @@ class LiveModel:
         new: the untaught model to start from in that case.
         lazy: whether to leave the sums unread until the first change.
         closed: whether to refuse a label that is no class.
+        reading: the service's options, which say where an encoder that has moved is now.
 
     Attributes:
         on_done: told of each request that changed the model, on the thread that changes it.
@@ -83,6 +84,7 @@ class LiveModel:
         read_only: bool,
         lazy: bool = False,
         closed: bool = False,
+        reading: dict[str, Any] | None = None,
     ) -> None:
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         for place in () if read_only else (path, folder):
@@ -92,6 +94,7 @@ class LiveModel:
         self.on_done: list[Callable[[Done], None]] = []
         self._stored: Stored | None = None
         self._closed = closed
+        self._encoders = {k: (reading or {}).get(k) for k in ("encoder", "image_encoder")}
         self._seen: tuple[object, ...] | None = (None, None)
         self._is_light, self._changed_at, self._asked_at = lazy or read_only, 0.0, 0.0
         self._writer, self._folding = ThreadPoolExecutor(1, "changes"), Lock()
@@ -303,7 +306,7 @@ class LiveModel:
                 now = stored.load(self.path, self._device, self._is_light, writes)
             except PerdureError as error:
                 raise Refusal(503, str(error)) from error
-            _load_encoders(self.model.holding(now.state), now.state.description)
+            _load_encoders(self.model.holding(now.state), now.state.description, self._encoders)
             solve(now.state)
             self._hold(now)
         elif now:  # The file was removed, so the next change writes all of it.
@@ -330,11 +333,12 @@ def _stamp_of(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _load_encoders(model: Model, description: InputDescription) -> None:
+def _load_encoders(model: Model, description: InputDescription, places: dict[str, Any]) -> None:
     """Opening an input loads them, so no request has to."""
     if description.encoders:
         blank = {"text": "", "images": b""}.get(description.kind, [None] * len(description.inputs))
-        model.read(Inline([blank]), None, "ignored")
+        has_moved = any(one.has_moved for one in description.encoders.values())
+        model.read(Inline([blank]), None, "ignored", **(places if has_moved else {}))
 
 
 def solve(state: State) -> None:
