@@ -466,3 +466,13 @@ def test_an_encoder_that_has_moved_is_served_from_its_new_place(path, text_encod
         assert_answers_as(expected, post(client, "/predict", inputs=texts), texts)
     loading.forget()
     assert Model.load(path).predict(texts) == ["card", "money"]  # The lesson noted the place.
+
+
+def test_a_moved_encoder_is_found_though_another_model_has_loaded_it(path, text_encoder, tmp_path):
+    old = shutil.copytree(text_encoder, tmp_path / "old")
+    expected = Model.load(text_model(path, old)).predict(["my card"])
+    new = old.rename(tmp_path / "new")
+    loading.forget()
+    text_model(tmp_path / "other.perdure", new)
+    with running(path, encoder=str(new)) as client:
+        assert [post(client, "/predict", inputs=["my card"])["answers"][0]["label"]] == expected

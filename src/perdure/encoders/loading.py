@@ -106,7 +106,8 @@ def _shared(
 
     def key(name: str, size: int | None, known: EncoderIdentity | None) -> tuple[object, ...]:
         hashes = known and (known.weights, str(known.preprocessing.get("files")), known.patch_mean)
-        return role, name, size, hashes, device, os.environ.get("PERDURE_ONNX")
+        stored_name = known and known.name
+        return role, name, size, stored_name, hashes, device, os.environ.get("PERDURE_ONNX")
 
     asked = key(name, size, known)
     if known and name == known.name and (held := bundled.get(known.weights)):
@@ -127,7 +128,7 @@ def _shared(
         if known or found.identity.revision:  # A folder may hold another encoder by next time.
             _asked[asked] = found
         if known and known.has_moved:  # Once found, it also answers to the name that models hold.
-            _asked[key(known.name, size, found.identity)] = found
+            _asked[key(known.name, size, replace(found.identity, name=known.name))] = found
         return found
 
 
