@@ -12,10 +12,13 @@ from itertools import product
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 import perdure
+from perdure.heads.head import Head
 from perdure.heads.layers import EnergyReadout
 from perdure.methods import make_method
+from perdure.network import Batch, Network
 
 HEADS, RATES = ["mlp+ebm", "hcn+lwn+ebm"], [0.003, 0.01, 0.03, 0.1]
 OPEN_SHARE = 0.2  # Li et al.'s fixed masks close 80% of the units.
@@ -45,19 +48,55 @@ class LabelGate(perdure.Method):
         return module
 
 
+class TwiceGated(nn.Module):
+    """A head whose first layer has the label's residual gate too, so each label takes a pass."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+        self.embedding = nn.Parameter(torch.randn_like(head.readout.embedding))
+
+    def forward(self, x: Tensor) -> Tensor:
+        head, gate = self.head, 1 + functional.normalize(self.embedding, dim=-1)
+        z = head.hidden_output(head.entry(x).unsqueeze(1), [gate])  # [rows, labels, hidden]
+        return head.readout(z).diagonal(dim1=1, dim2=2)
+
+
+@dataclass(frozen=True)
+class BothLayers(perdure.Method):
+    def wrap(self, module: nn.Module) -> nn.Module:
+        return TwiceGated(module)
+
+
+@dataclass(frozen=True)
+class OneRival(perdure.Method):
+    """Each row's label competes with one other, drawn at random, as in Li et al.'s training."""
+
+    def rehearse(self, network: Network, batch: Batch) -> Batch:
+        n = network.n_classes
+        ahead = network.stacked([one.integers(1, n, batch.size) for one in network.random("rival")])
+        pair = torch.stack([batch.y, (batch.y + ahead) % n], -1)  # [seeds, rows, 2]
+        return batch.among(functional.one_hot(pair, n).any(-2))
+
+
 GATES = {
     "residual": make_method("naive"),
     "softmax": LabelGate(),
     "fixed mask": LabelGate(is_learnt=False),
 }
+FORMS = [
+    *product(LABELS, GATES.items()),
+    ("shared", ("residual, on both layers", BothLayers())),
+    ("shared", ("residual, with one random rival", OneRival())),
+]
 
 if __name__ == "__main__":
     mnist, folder = sys.argv[1:]
     print("| Gate | Labels | Head | Rate | Start | ACC | FA1 |")
-    for (labels, protocol), (gate, method) in product(LABELS.items(), GATES.items()):
+    for labels, (gate, method) in FORMS:
         experiment = perdure.Experiment(
             "permuted",
-            protocol,
+            LABELS[labels],
             data=mnist,
             first_examples=5000,
             masking=True,
