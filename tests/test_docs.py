@@ -105,3 +105,5 @@ def test_the_ledger_is_current_and_has_every_published_row():
         assert script["ledger"](page) == text
         published += text.partition("<!-- generated: published -->")[2].partition("<!-- end -->")[0]
     assert len(re.findall(r"^\| \d+ \|.*±", published, re.MULTILINE)) == 225
+    rows = script["read_summary"](script["HERE"] / "summary.csv")
+    assert [row.section for row in rows if row.is_outdated] == []

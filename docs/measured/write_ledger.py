@@ -3,7 +3,6 @@
     python docs/measured/write_ledger.py [FOLDER ...]
 
 The presets that `perdure reproduce` ran into a FOLDER first replace their rows in those files.
-A row whose `older_code` is True was measured with an earlier release, and its seeds get a mark.
 """
 
 import csv
@@ -24,10 +23,6 @@ SPLIT_TABLES = HERE / "split-tables.md"
 GENERATED = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def seeds_of(row: Row) -> str:
-    return f"{len(row.seeds)}{'°' * row.is_outdated}"
-
-
 def published_tables(rows: list[Row], on_own_data: bool) -> str:
     """published.csv's rows for Permuted MNIST, or its others. An unmeasured one is a KeyError."""
     titles = {
@@ -46,7 +41,7 @@ def published_tables(rows: list[Row], on_own_data: bool) -> str:
         row = measured[section, title, line["method"], line["head"]]
         other = "bwt" if line["paper"] == "1" else "fa1"
         gap = row.interval("acc").mean - float(line["acc"])
-        names = [line["table"], row.method, row.head, seeds_of(row)]
+        names = [line["table"], row.method, row.head, str(len(row.seeds))]
         figures = [f"{row.interval('acc')}", line["acc"], f"{gap:+.1f}"]
         figures += [f"{row.interval(other)}", line[other]]
         tables.setdefault((line["paper"], title), []).append(names + figures)
@@ -65,12 +60,12 @@ def study_table(rows: list[Row], section: str) -> str:
         if benchmark.endswith("the search"):
             continue
         metric = main_metric(alike)
-        pairs = zip(alike, paired([replace(row, is_outdated=False) for row in alike]), strict=True)
-        for row, other in ((row, one.baseline) for row, one in pairs):
+        for row in paired(alike):
+            other = row.baseline
             line = {"Benchmark": benchmark, "Head": row.head, "Method": row.method}
             line |= {"Backbone": row.about["adapt"] or "", "Kept": row.kept}
             line["Rate"] = f"{row.about['lr']:g}" if row.about["lr"] else ""
-            line |= {"Seeds": seeds_of(row), METRIC_TITLES[metric]: f"{row.interval(metric)}"}
+            line |= {"Seeds": f"{len(row.seeds)}", METRIC_TITLES[metric]: f"{row.interval(metric)}"}
             line["Paired lead"] = f"{row.lead_over(other, metric):+.1f}" if other else ""
             line["Published"] = str(row.published.get("acc", ""))
             for name in ("dead_units", "effective_rank", "weight_norm"):
@@ -91,13 +86,10 @@ def hsu_table(rows: list[Row]) -> str:
         method = re.sub(
             r"(strength|replay|policy|average|fisher)=[^,]*,?", "", part.keys["methods"][0]
         )
-        theirs, ours = part.published["acc"], "not run"
-        if row := measured.get((part.title, theirs)):
-            acc = row.interval("acc")
-            is_near = abs(acc.mean - theirs) <= max(2, 2 * (part.deviation or 0))
-            ours = (f"{acc}" if len(row.seeds) > 2 else f"{acc.mean:.1f}") + " †" * (not is_near)
-            ours += f" ({len(row.seeds)})" if len(row.seeds) != part.keys["seeds"] else ""
-            ours += "°" * row.is_outdated
+        theirs = part.published["acc"]
+        acc = measured[part.title, theirs].interval("acc")
+        is_near = abs(acc.mean - theirs) <= max(2, 2 * (part.deviation or 0))
+        ours = f"{acc}" + " †" * (not is_near)
         cells = lines.setdefault((method.rstrip(":,"), part.keys["optimizer"]), [])
         cells += [ours, f"{theirs:.1f} ± {part.deviation:.1f}"]
     header = ["Method", "Optimiser", "Task", "Theirs", "Domain", "Theirs", "Class", "Theirs"]
