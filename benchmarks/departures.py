@@ -2,8 +2,8 @@
 
 python benchmarks/departures.py MNIST FOLDER
 
-Each runs on validation rows of Permuted MNIST, with three seeds that no preset has. FOLDER keeps
-the runs, so the script resumes.
+Each runs on validation rows of Permuted MNIST, with the seeds of the presets' searches. FOLDER
+keeps the runs, so the script resumes.
 """
 
 import sys
